@@ -1,0 +1,135 @@
+"""Each row's likelihood under the posterior, and under the posterior without it, at each hyperparameter point.
+
+Leaving a row out divides q by the row's site, which leaves the cavity: a normal density in the row's predictor.
+"""
+
+import math
+
+import numpy as np
+
+from posterity_engine.compiled.arrays import BLOCK, Floats, MatrixIn, Stack, StackIn, Vector, VectorIn
+from posterity_engine.compiled.elementary import log, log1p
+from posterity_engine.compiled.intrinsics import invoke
+from posterity_engine.compiled.kernel import inlined, kernel
+from posterity_engine.compiled.quadrature import NODES, WEIGHTS, probability_rule
+from posterity_engine.compiled.special import LOG_SQRT_2PI, normal_cdf
+from posterity_engine.families.callbacks import Likelihood
+from posterity_engine.inla.tilted import LOG_MASS, LOG_MEAN_EXP_L, MEAN_L, VARIANCE_L, tilt, tilted_workspace
+from posterity_engine.posterior.mixture import Mixture, warp, warp_shape
+
+# The first axis of the result, whose others are (points, rows). L is the row's log likelihood.
+LOG_CPO, PIT, CPO_ERROR, MEAN_LOG, VARIANCE_LOG, LOG_MEAN = range(6)
+# Below this share of a predictor's precision from the other rows and the prior, the cavity is lost in rounding.
+_LEAST_SHARE = 1e-7
+
+
+@kernel
+def normal_terms(parameters: MatrixIn, y: VectorIn, se: VectorIn, predictor: Mixture) -> Stack:
+    """In closed form."""
+    points, count = predictor.mean.shape
+    out = np.empty((6, points, count))
+    for k in range(points):
+        mean, sd, sigma = predictor.mean[k], predictor.sd[k], parameters[k, 0]
+        for i in range(count):
+            z, leverage = (y[i] - mean[i]) / (sigma * se[i]), (sd[i] / (sigma * se[i])) ** 2
+            share = 1.0 - leverage if leverage < 1.0 - _LEAST_SHARE else _LEAST_SHARE
+            constant = -log(sigma * se[i]) - LOG_SQRT_2PI
+            out[LOG_CPO, k, i] = constant + 0.5 * (log(share) - z * z / share)
+            out[PIT, k, i] = normal_cdf(z / math.sqrt(share))
+            out[CPO_ERROR, k, i] = 0.0 if share > _LEAST_SHARE else 1e6
+        for i in range(count):
+            z, leverage = (y[i] - mean[i]) / (sigma * se[i]), (sd[i] / (sigma * se[i])) ** 2
+            constant = -log(sigma * se[i]) - LOG_SQRT_2PI
+            out[MEAN_LOG, k, i] = constant - 0.5 * (z * z + leverage)
+            out[VARIANCE_LOG, k, i] = leverage * (z * z + 0.5 * leverage)
+            out[LOG_MEAN, k, i] = constant - 0.5 * (log1p(leverage) + z * z / (1.0 + leverage))
+    return out
+
+
+@kernel
+def site_terms(
+    likelihood: Likelihood, parameters: MatrixIn, y: VectorIn, extra: VectorIn, predictor: Mixture, sites: StackIn
+) -> Stack:
+    """By quadrature. `sites` is (points, 3, rows): shift, precision and third."""
+    points, total = predictor.mean.shape
+    out, work, tilted = np.empty((6, points, total)), np.empty((5, BLOCK)), tilted_workspace()
+    slope, constant, cavity_mean, cavity_sd, cavity_skew = work[0], work[1], work[2], work[3], work[4]
+    for start in range(0, total, BLOCK):
+        stop, observed, known = min(start + BLOCK, total), y[start:], extra[start:]
+        for k in range(points):
+            mean, sd, skew = predictor.mean[k, start:stop], predictor.sd[k, start:], predictor.skew[k, start:]
+            shift, precision, third = sites[k, 0, start:], sites[k, 1, start:], sites[k, 2, start:]
+            terms, values = out[:, k, start:stop], parameters[k]
+            for i in range(len(mean)):
+                slope[i] = shift[i] - precision[i] * mean[i]
+            tilt(likelihood, values, observed, known, mean, sd, slope, precision, True, tilted)
+            invoke(likelihood.log_constant, (len(mean), observed, known, values, constant))
+            for i in range(len(mean)):
+                variance = sd[i] * sd[i]
+                share = max(1.0 - precision[i] * variance, _LEAST_SHARE)
+                moved = -slope[i] * sd[i] / share
+                others_skew = skew[i] - third[i] * variance * sd[i]
+                correction, error = _cavity_shape(moved, share, others_skew, variance * likelihood.bend**2)
+                log_mass = tilted[LOG_MASS, i] + constant[i] + 0.5 * (log(share) - share * moved * moved)
+                terms[LOG_CPO, i] = log_mass - (correction if error < 1.0 else 0.0)
+                terms[CPO_ERROR, i] = error if share > 1e-3 else 1e6  # the sites are not that exact
+                terms[MEAN_LOG, i] = tilted[MEAN_L, i] + constant[i]
+                terms[VARIANCE_LOG, i] = tilted[VARIANCE_L, i]
+                terms[LOG_MEAN, i] = tilted[LOG_MEAN_EXP_L, i] + constant[i]
+                cavity_mean[i], cavity_sd[i] = mean[i] + moved * sd[i], sd[i] / math.sqrt(share)
+                cavity_skew[i] = others_skew / (share * math.sqrt(share))
+            for i in range(len(mean)):
+                width = cavity_sd[i] * max(likelihood.bend, math.sqrt(abs(precision[i])))
+                terms[PIT, i] = _average_cdf(
+                    likelihood.cdf, values, observed[i], known[i], cavity_mean[i], cavity_sd[i], cavity_skew[i], width
+                )
+    return out
+
+
+@inlined
+def _cavity_shape(moved: float, share: float, others_skew: float, variance: float) -> tuple[float, float]:
+    """The true cavity is the normal one times 1 + skew He3(z) / 6 + kurtosis He4(z) / 24, with z standard under q.
+
+    Returns the mean of the skew term under the cavity, whose centre is `moved` in z, and a bound for both terms.
+    A predictor's kurtosis is about its variance, in units of the link's bend.
+    """
+    widened, square = 1.0 / share - 1.0, moved * moved
+    skew_term = others_skew / 6.0 * moved * (square + 3.0 * widened)
+    kurtosis = min(variance / share, 1.0) * share * share
+    return skew_term, abs(skew_term) + kurtosis / 24.0 * (square * (square + 6.0 * widened) + 3.0 * widened * widened)
+
+
+@inlined
+def _average_cdf(
+    cdf: int, parameters: Floats, y: float, extra: float, mean: float, sd: float, skew: float, width: float
+) -> float:
+    first, last = probability_rule(width)
+    is_skewed = abs(skew) * width > 1e-3
+    a, t = warp_shape(skew) if is_skewed else (0.0, 0.0)
+    total = 0.0
+    for node in range(first, last):
+        z = warp(NODES[node], a, t) if is_skewed else NODES[node]
+        total += WEIGHTS[node] * invoke(cdf, (y, extra, mean + sd * z, parameters))
+    return total
+
+
+@kernel
+def predictive_cdf(likelihood: Likelihood, parameters: MatrixIn, y: float, extra: float, predictor: Mixture) -> float:
+    """P(Y ≤ y) for one row that is not in the fit."""
+    total = 0.0
+    for k in range(len(parameters)):
+        mean, sd, skew = predictor.mean[k, 0], predictor.sd[k, 0], predictor.skew[k, 0]
+        total += predictor.weight[k] * _average_cdf(likelihood.cdf, parameters[k], y, extra, mean, sd, skew, 5.0)
+    return total
+
+
+@kernel
+def log_likelihoods(
+    likelihood: Likelihood, parameters: VectorIn, y: VectorIn, extra: VectorIn, eta: VectorIn
+) -> Vector:
+    out, constant = np.empty(len(y)), np.empty(len(y))
+    invoke(likelihood.log_kernel, (len(y), y, extra, eta, parameters, out))
+    invoke(likelihood.log_constant, (len(y), y, extra, parameters, constant))
+    for i in range(len(y)):
+        out[i] += constant[i]
+    return out

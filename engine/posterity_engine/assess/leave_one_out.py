@@ -1,0 +1,58 @@
+"""Repairs the CPO and PIT of rows that the cavities cannot be trusted for, and flags each row."""
+
+import numpy as np
+import pyarrow as pa
+
+from posterity_engine.assess.cavities import predictive_cdf
+from posterity_engine.errors import FitError
+from posterity_engine.inla.approximate import Approximation, without_row
+from posterity_engine.model.model import Model
+from posterity_engine.posterior.columns import Columns
+from posterity_engine.posterior.latent import project
+
+FLAGS = ["refitted", "outlier", "constant", "unreliable", "undefined"]
+NO_FLAG, REFITTED, OUTLIER, CONSTANT, UNRELIABLE, UNDEFINED = range(-1, len(FLAGS))
+
+_TRUSTED_ERROR = 0.05
+# Refits may take this many multiplications, counting each as at least _LEAST_WORK. One is always allowed.
+_REFIT_BUDGET, _LEAST_WORK = 3e9, 1e7
+# A row is an outlier when a true model would give so extreme a one in under this share of data sets.
+_OUTLIER_CHANCE = 1e-3
+
+
+def repair(model: Model, fit: Approximation, rows: Columns) -> np.ndarray:
+    """Refits without each doubtful row, the worst first, and writes the outcome to `rows`. Returns the flags."""
+    log_cpo, pit = rows["log_cpo"], rows["pit"]
+    error = np.where(np.isfinite(log_cpo + pit), rows["cpo_error"], np.inf)
+    doubtful = np.flatnonzero(~(error <= _TRUSTED_ERROR))
+    flags = np.full(len(pit), NO_FLAG, np.int8)
+    flags[doubtful] = UNRELIABLE
+    size, count = fit.problem.design.shape
+    allowed = max(int(_REFIT_BUDGET / max(fit.work + 4 * count * size**2, _LEAST_WORK)), 1)
+    for row in doubtful[np.lexsort((log_cpo[doubtful], -np.minimum(error[doubtful], 0.9)))][:allowed]:
+        try:
+            log_cpo[row], pit[row] = _refit(model, fit, int(row))
+            flags[row] = REFITTED
+        except FitError:  # the posterior is improper without this row
+            model.control.check()
+            log_cpo[row], pit[row], flags[row] = np.nan, np.nan, UNDEFINED
+    upper_tail = 1 - pit + np.exp(log_cpo) if model.family.is_discrete else 1 - pit
+    is_outlier = np.minimum(pit, upper_tail) < _OUTLIER_CHANCE / (2 * fit.problem.weight.sum())
+    flags[is_outlier & (flags < OUTLIER)] = OUTLIER
+    is_constant = (rows["variance_log"] == 0) & (np.abs(log_cpo - rows["plug_in"]) < 1e-9)
+    flags[is_constant] = CONSTANT
+    return flags
+
+
+def _refit(model: Model, fit: Approximation, row: int) -> tuple[float, float]:
+    """CPO is p(y) / p(y without the row)."""
+    problem = fit.problem
+    lattice, latent = without_row(model, fit, row)
+    predictor = project(latent, problem.design[:, [row]].copy(), problem.offset[row : row + 1])
+    parameters = np.array([point.parameters for point in lattice.points])
+    pit = predictive_cdf(problem.likelihood, parameters, problem.y[row], problem.extra[row], predictor)
+    return fit.lattice.log_evidence - lattice.log_evidence, min(max(pit, 0.0), 1.0)
+
+
+def flag_column(flags: np.ndarray) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(pa.array(flags, mask=flags == NO_FLAG), pa.array(FLAGS))

@@ -1,0 +1,33 @@
+"""The `observations` table: one entry for each input row, in the input's order."""
+
+import numpy as np
+import pyarrow as pa
+
+from posterity_engine.assess.leave_one_out import NO_FLAG, flag_column
+from posterity_engine.model.model import Model
+from posterity_engine.posterior.columns import Columns, as_table
+
+
+def observations(model: Model, rows: Columns, flags: np.ndarray, imputed: Columns | None) -> pa.Table:
+    roles = model.roles
+    columns = {name: values for name, values in rows.items() if name.startswith("fitted.") or "residual" in name}
+    with np.errstate(over="ignore"):
+        columns |= {"log_cpo": rows["log_cpo"], "cpo": np.exp(rows["log_cpo"]), "pit": rows["pit"]}
+    columns["pit_randomised"] = columns["pit"]
+    if model.family.is_discrete:
+        # P(Y < y) is the PIT less the CPO; a uniform point between the two is uniform under a true model.
+        uniform = np.random.default_rng(model.request.seed).random(len(flags))
+        columns["pit_randomised"] = np.maximum(columns["pit"] - uniform * columns["cpo"], 0)
+
+    def in_place(values: np.ndarray, elsewhere: float) -> np.ndarray:
+        if len(values) == roles.total:
+            return values
+        whole = np.full(roles.total, elsewhere, values.dtype)
+        whole[roles.fitted] = values
+        return whole
+
+    columns = {name: in_place(values, np.nan) for name, values in columns.items()}
+    for name, values in (imputed or {}).items():
+        if name.startswith("expected."):
+            columns[name.replace("expected", "fitted", 1)][roles.imputed] = values
+    return as_table({**columns, "flag": flag_column(in_place(flags, NO_FLAG))})

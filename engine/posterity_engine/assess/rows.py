@@ -1,0 +1,74 @@
+"""What a fit says of each fitted row, with the hyperparameter integrated out."""
+
+import numpy as np
+
+from posterity_engine.assess import cavities
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.inla.approximate import Approximation
+from posterity_engine.model.model import Model
+from posterity_engine.posterior.columns import Columns, gather
+from posterity_engine.posterior.latent import project
+from posterity_engine.posterior.predict import expected_columns
+from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOISE_VARIANCE
+
+
+def assess_rows(model: Model, fit: Approximation) -> Columns:
+    """`cpo_error` estimates the error of `log_cpo`. `mean_log`, `variance_log`, `log_mean` and `plug_in` are of the
+    row's likelihood, for the criteria."""
+    posterior, problem = fit.posterior, fit.problem
+    likelihood, parameters, weight = posterior.likelihood, posterior.parameters, posterior.latent.weight
+    observed, is_edge, medians = model.response.observed(model.family), _is_edge(fit), _medians(model, fit)
+
+    def of_piece(piece: slice) -> Columns:
+        y, extra = problem.y[piece], problem.extra[piece]
+        predictor = project(posterior.latent, np.ascontiguousarray(problem.design[:, piece]), problem.offset[piece])
+        fitted, moments = expected_columns("fitted", posterior, predictor, extra, model.request.quantiles)
+        if likelihood.is_normal:
+            terms = cavities.normal_terms(parameters, y, extra, predictor)
+        else:
+            sites = np.array([[q.shift[piece], q.precision[piece], q.third[piece]] for q in (p.q for p in fit.points)])
+            terms = cavities.site_terms(likelihood, parameters, y, extra, predictor, sites)
+        with np.errstate(all="ignore"):
+            return {
+                **fitted,
+                "residual": observed[piece] - moments[FITTED_MEAN],
+                "pearson_residual": (y - moments[NEW_MEAN]) / np.sqrt(moments[NOISE_VARIANCE]),
+                "plug_in": cavities.log_likelihoods(likelihood, medians, y, extra, weight @ predictor.mean),
+                **_integrate(terms, weight, is_edge),
+            }
+
+    work = len(problem.y) * len(weight) * 500
+    return gather(of_piece, model.rows.pieces(len(weight)), len(problem.y), model.control, work)
+
+
+def _integrate(terms: Floats, weight: Floats, is_edge: Floats) -> Columns:
+    """Without a row, a point's weight is divided by the row's CPO at that point."""
+    log_cpo, pit, error, mean_log, variance_log, log_mean = terms
+    lowest, highest = log_cpo.min(axis=0), log_mean.max(axis=0)
+    left_out = weight[:, None] * np.exp(lowest - log_cpo)
+    total = left_out.sum(axis=0)
+    left_out /= total
+    overall_mean = weight @ mean_log
+    return {
+        "log_cpo": lowest - np.log(total),
+        "pit": np.clip((left_out * pit).sum(axis=0), 0, 1),
+        # Weight at the lattice's edge stands for as much again beyond it.
+        "cpo_error": (left_out * error).sum(axis=0) + is_edge @ left_out,
+        "mean_log": overall_mean,
+        "variance_log": weight @ (variance_log + np.square(mean_log - overall_mean)),
+        "log_mean": highest + np.log(weight @ np.exp(log_mean - highest)),
+    }
+
+
+def _is_edge(fit: Approximation) -> Floats:
+    if len(fit.points) == 1:
+        return np.zeros(1)
+    gaps = np.diff([-np.inf, *(point.t for point in fit.points), np.inf]) > 1.5 * fit.lattice.step
+    return (gaps[:-1] | gaps[1:]).astype(float)
+
+
+def _medians(model: Model, fit: Approximation) -> Floats:
+    medians = fit.posterior.parameters[0].copy()
+    for index, each in enumerate(model.hyperparameters):
+        medians[index] = each.fixed or fit.posterior.hyperparameters[each.name].quantiles([0.5])[0]
+    return medians

@@ -1,0 +1,73 @@
+"""What a user should know about the model and its data before reading the numbers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from posterity_engine.assess.leave_one_out import OUTLIER, UNDEFINED, UNRELIABLE
+from posterity_engine.errors import Notice, listed, quoted, row_name
+from posterity_engine.inla.approximate import Approximation
+from posterity_engine.model.model import Model
+
+# A prior and the data conflict when they are this many sds apart; for a hyperparameter, this far in log likelihood.
+_CONFLICT_SDS, _CONFLICT_LOG_LIKELIHOOD = 3.5, 5.0
+_ROW_WARNINGS = {
+    OUTLIER: ("outliers", "lie far outside what the other rows predict. Check them, and the choice of family"),
+    UNRELIABLE: ("cpo_unreliable", "are too influential for their CPO and PIT to be trusted, and too many to refit"),
+    UNDEFINED: (
+        "cpo_undefined",
+        "have no CPO, and are not in `elpd_loo`: without one of them the posterior is improper",
+    ),
+}
+
+
+def model_warnings(model: Model, fit: Approximation) -> Iterator[Notice]:
+    if aliasing := model.aliasing():
+        detail = f"The data cannot tell some coefficients apart, so only their priors do: {aliasing}."
+        yield Notice(code="aliased_columns", detail=detail)
+    if fit.alone.separated:
+        detail = (
+            f"The data alone push {listed(fit.alone.separated, 10)} to infinity (separation, or a group with only "
+            "zeros). On that side the posterior is set by the prior."
+        )
+        yield Notice(code="separation", detail=detail)
+    for conflict in (*_coefficient_conflicts(model, fit), *_hyperparameter_conflicts(model, fit)):
+        advice = "Check the prior's units, and that a precision is not meant as a variance."
+        yield Notice(code="prior_data_conflict", detail=f"{conflict} {advice}")
+
+
+def row_warnings(model: Model, flags: np.ndarray) -> Iterator[Notice]:
+    for flag, (code, trouble) in _ROW_WARNINGS.items():
+        if len(rows := model.roles.fitted[flags == flag]):
+            some = ", ".join(map(row_name, rows[:5])) + (", ..." if len(rows) > 5 else "")
+            yield Notice(code=code, detail=f"{len(rows)} of the rows ({some}) {trouble}.")
+
+
+def _coefficient_conflicts(model: Model, fit: Approximation) -> Iterator[str]:
+    """Box's check: is the data's own estimate one that the prior could have produced?"""
+    prior, basis, alone = model.prior, model.basis, fit.alone
+    if model.hyperparameters and model.response.weight.sum() < len(alone.x) + 3:
+        return  # too few rows to know the noise
+    loadings = prior.root @ basis.transform
+    distance = loadings @ alone.x + prior.root @ basis.shift - prior.target
+    score = np.abs(distance) / np.sqrt(1 + np.square(loadings @ alone.covariance_root).sum(axis=1))
+    for row in np.argsort(-score)[:10]:
+        if score[row] > _CONFLICT_SDS:
+            j = np.flatnonzero(prior.is_normal)[row]
+            mean, sd = prior.echoes[j]["mean"], prior.echoes[j]["sd"]
+            yield (
+                f"The prior on {quoted(model.names[j])} has mean {mean:.4g} and sd {sd:.4g}, but the data alone put it "
+                f"near {mean + sd * distance[row]:.4g}."
+            )
+
+
+def _hyperparameter_conflicts(model: Model, fit: Approximation) -> Iterator[str]:
+    log_likelihood = np.array([point.log_likelihood for point in fit.lattice.points])
+    if log_likelihood.max() - log_likelihood[fit.lattice.weight.argmax()] > _CONFLICT_LOG_LIKELIHOOD:
+        for name in fit.posterior.hyperparameters:
+            yield f"The prior on {quoted(name)} holds it far from where the data put it."
+    for each, estimate in zip(model.hyperparameters, fit.alone.parameters, strict=False):
+        if each.name in fit.posterior.hyperparameters and not each.lower <= estimate <= each.upper:
+            near_bound = fit.posterior.hyperparameters[each.name].quantiles([0.5])[0] / estimate
+            if abs(np.log(near_bound)) > 0.2 and model.response.weight.sum() > 10 * len(fit.alone.x):
+                yield f"The prior on {quoted(each.name)} rules out {estimate:.4g}, where the data alone put it."

@@ -1,0 +1,47 @@
+"""How a caller steers a running fit: its threads, its progress and the flag that stops it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from posterity_engine.errors import FitError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# Below about this many multiplications, starting threads costs more than they save.
+THREADED_WORK = 3_000_000
+
+
+class Control:
+    def __init__(self, threads: int = 1) -> None:
+        self.threads = threads
+        self.stop_flag = np.zeros(1, np.int64)
+        self.stage = "starting"
+        self.fraction = 0.0
+
+    def stop(self) -> None:
+        self.stop_flag[0] = 1
+
+    def check(self) -> None:
+        if self.stop_flag[0]:
+            raise FitError("stopped", "The fit was stopped.")
+
+    def report(self, stage: str, fraction: float) -> None:
+        self.check()
+        self.stage, self.fraction = stage, fraction
+
+    def map(self, task: Callable[[Item], Outcome], items: Sequence[Item], work: float) -> Iterator[Outcome]:
+        """Run `task` on each item, in order. Callers fix the items, so the thread count never changes a number."""
+
+        def checked(item: Item) -> Outcome:
+            self.check()
+            return task(item)
+
+        if self.threads == 1 or len(items) < 2 or work < THREADED_WORK:
+            yield from map(checked, items)
+        else:
+            with ThreadPoolExecutor(self.threads) as pool:
+                yield from pool.map(checked, items)

@@ -1,0 +1,108 @@
+"""The fit of the data without their priors. It gives the start, on the data's own scale, and finds separation."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.errors import FitError, listed, quoted
+from posterity_engine.inla.conditional import empty_expansion
+from posterity_engine.inla.points import Points, laplace_points, predictor, total_score
+from posterity_engine.inla.problem import Problem
+from posterity_engine.model.model import Model
+
+# x is measured in large effects, so these are free of units. The ridge lets a diverging fit stop; along a direction
+# with less information than _COLLAPSED, the likelihood has levelled off instead of turning down.
+_RIDGE_ROOT, _TOLERANCE, _COLLAPSED = 1e-6, 1e-10, 1e-6
+_LOG_RANGE = 30.0
+
+
+@dataclass(frozen=True)
+class DataAlone:
+    x: Floats
+    covariance_root: Floats  # its product with its transpose is the covariance of x
+    parameters: Floats  # the hyperparameters' maximum-likelihood values, or their fixed ones
+    start: Floats  # x, or a tamer one if x has run off
+    separated: list[str]  # coefficients that the data push to infinity
+
+
+def fit_data_alone(model: Model, problem: Problem) -> DataAlone:
+    """Raises where the priors do not make up for what the data leave open."""
+    hyperparameters, unseen = model.hyperparameters, model.basis.unseen
+    start = _least_squares(model, problem)
+    units = np.array([model.response_scale.spread if each.is_sd else 1.0 for each in hyperparameters] or [1.0])
+    x, hessian = _maximise(problem, np.zeros(len(start), bool), units, start)
+    parameters = _estimate_parameters(model, problem, predictor(problem, x), units)
+    information, axes = np.linalg.eigh(hessian + unseen @ unseen.T * np.trace(hessian))
+    collapsed = axes[:, _is_collapsed(information) & (not problem.likelihood.is_normal)]
+    separated = _names_along(model, collapsed)
+    is_flat = problem.prior_root == 0
+    if separated and is_flat.any():
+        _, held = _maximise(problem, ~is_flat, units, start)
+        if _is_collapsed(np.linalg.eigvalsh(held[np.ix_(is_flat, is_flat)])).any():
+            detail = (
+                f"The posterior is improper: the data push {listed(separated, 10)} to infinity (separation, or a "
+                "group with only zeros), and flat priors do not hold them. State proper priors, or use the defaults."
+            )
+            raise FitError("improper_posterior", detail)
+    if hyperparameters:
+        x, hessian = _maximise(problem, np.zeros(len(x), bool), parameters, x)
+    information, axes = np.linalg.eigh(hessian)
+    root = axes / np.sqrt(np.maximum(information, 1e-14 * np.abs(information).max() + _RIDGE_ROOT**2))
+    return DataAlone(x, root, parameters, start if separated else x, separated)
+
+
+def _least_squares(model: Model, problem: Problem) -> Floats:
+    """Of the link of y, by projection: the design is orthogonal."""
+    target = model.link.apply(model.family.start_mean(problem.y, problem.extra, model.link)) - problem.offset
+    return problem.design @ (problem.weight * target) / (problem.weight.sum() * model.predictor_scale.unit**2)
+
+
+def _maximise(problem: Problem, keeps_prior: np.ndarray, parameters: Floats, start: Floats) -> tuple[Floats, Floats]:
+    """The mode and its Hessian, with a mere ridge in place of the priors that are not kept."""
+    ridged = problem._replace(
+        prior_root=np.where(keeps_prior, problem.prior_root, _RIDGE_ROOT),
+        prior_target=np.where(keeps_prior, problem.prior_target, _RIDGE_ROOT * start),
+    )
+    out, at = Points.empty(1, *problem.design.shape), empty_expansion(len(start))
+    laplace_points(ridged, parameters[None], start, _TOLERANCE, False, out, at)
+    if problem.stop[0]:
+        raise FitError("stopped", "The fit was stopped.")
+    if not (np.isfinite(out.mean).all() and np.isfinite(at.hessian).all()):
+        raise FitError("no_convergence", "The likelihood overflows. Check the offset and the units of the response.")
+    return out.mean[0], at.hessian + np.tril(at.hessian, -1).T - np.triu(at.hessian, 1)
+
+
+def _is_collapsed(information: Floats) -> np.ndarray:
+    return information < max(_COLLAPSED, 1e-14 * information.max())
+
+
+def _names_along(model: Model, directions: Floats) -> list[str]:
+    names = {name for direction in (model.basis.transform @ directions).T for name in model.involved(direction, 1e-3)}
+    return [name for name in model.names if name in names]
+
+
+def _estimate_parameters(model: Model, problem: Problem, eta: Floats, units: Floats) -> Floats:
+    """Bisects each score. The size of the response bounds how small a residual can be told from rounding."""
+    parameters = units.copy()
+    for index, hyperparameter in enumerate(model.hyperparameters):
+        if hyperparameter.fixed:
+            parameters[index] = hyperparameter.fixed
+            continue
+        low, high = math.log(units[index]) - 1.3 * _LOG_RANGE, math.log(units[index]) + _LOG_RANGE
+        while high - low > 0.02:
+            middle = (low + high) / 2
+            parameters[index] = math.exp(middle)
+            low, high = (middle, high) if total_score(problem, eta, parameters, index) > 0 else (low, middle)
+        is_exact = hyperparameter.is_sd and parameters[index] < 1e-14 * np.abs(problem.y).max() + 1e-15 * units[index]
+        spare_rows = problem.weight.sum() - len(problem.design) + model.basis.unseen.shape[1]
+        if is_exact and spare_rows > 0 and hyperparameter.prior_powers[0] <= spare_rows + 1e-6:
+            detail = (
+                f"The formula fits the response exactly, so the posterior of {quoted(hyperparameter.name)} piles up "
+                "at 0. Remove the term that gives the response away, or give it a `fixed` prior."
+            )
+            raise FitError("improper_posterior", detail)
+        if is_exact or not abs(middle - math.log(units[index])) < 0.7 * _LOG_RANGE + 20 * hyperparameter.is_sd:
+            parameters[index] = units[index]  # the data alone set no limit
+    return parameters

@@ -1,0 +1,9 @@
+"""The largest inputs that are accepted. Past one, a request is refused before the work is done."""
+
+ROWS = 20_000_000
+COLUMNS = 20_000
+TABLE_BYTES = 4 * 2**30  # a table once decompressed
+COEFFICIENTS = 5_000
+DESIGN_CELLS = 400_000_000  # rows times coefficients
+FORMULA_CHARACTERS = 10_000
+FORMULA_DEPTH = 50

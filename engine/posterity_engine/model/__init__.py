@@ -1,0 +1,1 @@
+"""A request and its table, checked and turned into arrays."""

@@ -1,0 +1,190 @@
+"""Checks a request against its tables. Whatever can be seen to be wrong is an InputError here. Nothing compiles."""
+
+import numpy as np
+import pyarrow as pa
+
+from posterity_engine import limits
+from posterity_engine.compiled.arrays import Floats, Mask
+from posterity_engine.control import Control
+from posterity_engine.errors import InputError, Notice, listed, quoted, row_name, suggestion
+from posterity_engine.families import FAMILIES
+from posterity_engine.families.family import Family, ResponseScale
+from posterity_engine.families.links import Link
+from posterity_engine.formula.design import Design, DesignRows
+from posterity_engine.formula.evaluate import Evaluator, columns_used
+from posterity_engine.formula.syntax import FormulaError
+from posterity_engine.model.model import Model, RowRoles
+from posterity_engine.model.new_rows import read_new_rows
+from posterity_engine.model.request import FitRequest
+from posterity_engine.model.response import read_response, read_weights
+from posterity_engine.priors.coefficients import choose_priors, has_dist
+from posterity_engine.priors.hyperparameter import Hyperparameter
+from posterity_engine.priors.prior import Prior, read_prior, refuse_prior
+from posterity_engine.tables.columns import Factor, Selection, label
+
+
+def build_model(
+    request: FitRequest, data: pa.Table, predict: pa.Table | None = None, control: Control | None = None
+) -> Model:
+    try:
+        model = _build(request, Selection(data, "data"), predict, control or Control())
+    except FormulaError as error:
+        raise error.located(request.formula) from None
+    flat_slopes = model.is_flat[int(model.rows.design.terms.has_intercept) :]
+    if flat_slopes.any() and (aliasing := model.aliasing(model.is_flat)):
+        detail = f"Under flat priors the posterior is improper: {aliasing}. Remove a term, or state proper priors."
+        raise InputError("improper_posterior", detail)
+    return model
+
+
+def _build(request: FitRequest, data: Selection, predict: pa.Table | None, control: Control) -> Model:
+    if request.method == "mcmc":
+        raise InputError("not_supported", "`method` 'mcmc' is not supported; use 'auto' or 'inla'.", field="method")
+    family = FAMILIES[request.family]
+    link, known_column = _link(family, request.link), _known_column(request, family, data)
+    beside = [name for name in (known_column, request.weights) if name is not None]
+    if request.weights is not None:
+        data.require(request.weights, "weights")
+    design = Design(request.formula, [name for name in data.names if name not in beside])
+    is_fitted, is_imputed, notices = _assign_rows(request, design, data, beside)
+    weight = np.ones(int(is_fitted.sum()))
+    if request.weights is not None:
+        weight *= read_weights(data.where(is_fitted), request.weights)
+        is_fitted[is_fitted], weight = weight > 0, weight[weight > 0]
+    if not len(weight):
+        raise InputError("no_rows", "No row is left to fit: each has a null response, is dropped or has weight 0.")
+
+    evaluator = Evaluator(data.where(is_fitted), _declared_levels(request, data), design.frozen, weight)
+    response = read_response(design.response, evaluator, family, known_column, weight)
+    rows = design.evaluate(evaluator)
+    _check_design(rows)
+    columns = rows.columns()
+    response_scale, predictor_scale = response.scales(family, link, rows.offset)
+    coefficient_priors, hyperparameters = _priors(request, family, [c.name for c in columns], response_scale, weight)
+
+    imputed = read_new_rows(design, data.where(is_imputed), family, known_column) if is_imputed.any() else None
+    new = None if predict is None else read_new_rows(design, Selection(predict, "predict.data"), family, known_column)
+    for source in (design.terms, evaluator, imputed, new):
+        notices += source.notices if source else []
+    return Model(
+        request=request,
+        family=family,
+        link=link,
+        roles=RowRoles(data.count, np.flatnonzero(is_fitted), np.flatnonzero(is_imputed)),
+        evaluator=evaluator,
+        rows=rows,
+        columns=columns,
+        response=response,
+        response_scale=response_scale,
+        predictor_scale=predictor_scale,
+        coefficient_priors=coefficient_priors,
+        hyperparameters=hyperparameters,
+        imputed_rows=imputed,
+        predict_rows=new,
+        notices=notices,
+        control=control,
+    )
+
+
+def _link(family: Family, name: str | None) -> Link:
+    links = {link.name: link for link in family.links}
+    if name is not None and name not in links:
+        detail = f"The {family.name} family has no link {quoted(name)}; its links are {listed(list(links))}."
+        raise InputError("invalid_link", detail, field="link")
+    return links[name] if name else family.links[0]
+
+
+def _known_column(request: FitRequest, family: Family, data: Selection) -> str | None:
+    for field, column in request.known_columns().items():
+        if family.known_column is None or family.known_column.field != field:
+            raise InputError("invalid_request", f"`{field}` does not apply to the {family.name} family.", field=field)
+        data.require(column, field)
+    return next(iter(request.known_columns().values()), None)
+
+
+def _assign_rows(
+    request: FitRequest, design: Design, data: Selection, beside: list[str]
+) -> tuple[Mask, Mask, list[Notice]]:
+    """One mask over the used columns: which rows are fitted, and which have a response to predict."""
+    responses = columns_used(design.response, data)
+    if not responses:
+        raise FormulaError(design.response.position, "The response must use a column.")
+    for variable in design.terms.variables:
+        columns_used(variable, data)  # a misspelt name after a minus would otherwise remove nothing
+        if variable.text == design.response.text and variable in design.variables.values():
+            raise FormulaError(variable.position, "The response cannot also be a term.")
+    covariates = design.covariate_columns(data)
+    lacks_response, is_dropped = np.zeros((2, data.count), bool)
+    for name in responses:
+        lacks_response |= data.nulls(name)
+    for name in covariates + beside:
+        nulls = data.nulls(name)
+        if name not in covariates:
+            nulls = nulls & ~lacks_response
+        if request.missing != "drop" and nulls.any():
+            reason = f'is null ({nulls.sum()} in all). Fill them in, or set `missing` to "drop" to leave such rows out.'
+            data.refuse("missing_value", name, int(nulls.argmax()), reason)
+        is_dropped |= nulls
+    notices = []
+    if is_dropped.any():
+        detail = f"{is_dropped.sum()} rows with a null in a used column were dropped; the first is {row_name(int(is_dropped.argmax()))}."
+        notices.append(Notice(code="rows_dropped", detail=detail))
+    return ~is_dropped & ~lacks_response, ~is_dropped & lacks_response, notices
+
+
+def _declared_levels(request: FitRequest, data: Selection) -> dict[str, list[str]]:
+    declared = {}
+    for name, levels in request.factors.items():
+        data.require(name, "factors")
+        declared[name] = [label(level).lower() if data.kind(name) == "boolean" else label(level) for level in levels]
+        if len(set(declared[name])) < len(levels):
+            raise InputError("invalid_request", f"`factors` lists a level of {quoted(name)} twice.", field="factors")
+    return declared
+
+
+def _check_design(rows: DesignRows) -> None:
+    if not rows.width:
+        raise InputError("invalid_formula", "The formula has no coefficient to fit.", field="formula")
+    if rows.count * rows.width > limits.DESIGN_CELLS:
+        detail = (
+            f"{rows.count:,} rows by {rows.width:,} coefficients is past the limit of {limits.DESIGN_CELLS:,} cells."
+        )
+        raise InputError("too_large", detail)
+    for index, value in rows.values.items():
+        if isinstance(value, Factor) or (value[0] != value[0, 0]).any():
+            continue
+        if rows.design.terms.has_intercept or not value[0, 0]:  # else it is the user's own intercept
+            name = rows.design.variables[index].title
+            detail = (
+                f"{quoted(name)} is {label(float(value[0, 0]))} in every fitted row, so it has no effect to estimate."
+            )
+            raise InputError("constant_covariate", detail, column=name)
+
+
+def _priors(
+    request: FitRequest, family: Family, names: list[str], scale: ResponseScale, weight: Floats
+) -> tuple[list[Prior | None], list[Hyperparameter]]:
+    replaced = family.known_column.replaces if family.known_column and request.known_columns() else None
+    parameters = [parameter for parameter in family.parameters if parameter.name != replaced]
+    hyperparameter_names = [parameter.name for parameter in parameters]
+    stated = {key: read_prior(key, spec) for key, spec in request.priors.items()}
+    keys = [*names, *hyperparameter_names, "*"]
+    for key in stated:
+        if key not in keys:
+            reason = f"matches nothing.{suggestion(key, keys)} The names are {listed(keys, 200)}."
+            refuse_prior(key, reason, "unknown_prior")
+    for name in set(names) & set(hyperparameter_names):
+        detail = f"A coefficient and a parameter of the family are both named {quoted(name)}."
+        if name in stated:
+            refuse_prior(name, f"is ambiguous. {detail} Write the term as I({name}).")
+    coefficients = choose_priors(names, stated, request.default_priors)
+    free, flat = int((~has_dist(coefficients, "fixed")).sum()), int(has_dist(coefficients, "flat").sum())
+    if not free:
+        raise InputError("invalid_prior", "Every coefficient is fixed; at least one must be fitted.", field="priors")
+    hyperparameters = []
+    for parameter in parameters:
+        defaults = parameter.default_priors(scale)
+        source = request.default_priors if request.default_priors in defaults else "weak"
+        prior = stated.get(parameter.name) or read_prior(parameter.name, defaults[source], source)
+        hyperparameters.append(Hyperparameter(parameter, prior, parameter.tail_powers(weight.sum(), flat, free)))
+    return coefficients, hyperparameters

@@ -1,0 +1,134 @@
+"""A checked model: everything that can be known about a fit before fitting it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from posterity_engine.compiled.arrays import Floats, Indices, Mask
+from posterity_engine.control import Control
+from posterity_engine.errors import Notice, listed, quoted
+from posterity_engine.families.family import Family, ResponseScale
+from posterity_engine.families.links import Link
+from posterity_engine.formula.design import Column, DesignRows
+from posterity_engine.formula.evaluate import Evaluator
+from posterity_engine.formula.hierarchy import monomials
+from posterity_engine.model.basis import Basis, build_basis, measure, orthonormalise
+from posterity_engine.model.new_rows import NewRows
+from posterity_engine.model.request import FitRequest
+from posterity_engine.model.response import Response
+from posterity_engine.priors.coefficients import Geometry, JointPrior, PredictorScale, has_dist, joint_prior
+from posterity_engine.priors.hyperparameter import Hyperparameter
+from posterity_engine.priors.prior import Prior
+from posterity_engine.tables.columns import Factor
+
+
+@dataclass(frozen=True)
+class RowRoles:
+    """Places in the input table. Rows that are neither fitted nor imputed are dropped."""
+
+    total: int
+    fitted: Indices
+    imputed: Indices
+
+
+@dataclass(frozen=True)
+class Model:
+    """The cached properties take passes over the design, so a caller that only checks a request leaves them alone."""
+
+    request: FitRequest
+    family: Family
+    link: Link
+    roles: RowRoles
+    evaluator: Evaluator
+    rows: DesignRows
+    columns: list[Column]
+    response: Response
+    response_scale: ResponseScale
+    predictor_scale: PredictorScale
+    coefficient_priors: list[Prior | None]
+    hyperparameters: list[Hyperparameter]  # one for each of the family's parameters that the request does not replace
+    imputed_rows: NewRows | None
+    predict_rows: NewRows | None
+    notices: list[Notice]
+    control: Control
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def is_flat(self) -> Mask:
+        return has_dist(self.coefficient_priors, "flat")
+
+    @cached_property
+    def is_free(self) -> Mask:
+        return ~has_dist(self.coefficient_priors, "fixed")
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return measure(self.rows, self.response.weight, self.control)
+
+    @cached_property
+    def prior(self) -> JointPrior:
+        is_weak = None in self.coefficient_priors
+        described = monomials(self.rows, self.columns, self.evaluator, self.response.weight) if is_weak else None
+        return joint_prior(self.coefficient_priors, described, self.geometry, self.predictor_scale)
+
+    @cached_property
+    def basis(self) -> Basis:
+        shift = np.array([p.arguments[0] if p and p.dist == "fixed" else 0.0 for p in self.coefficient_priors])
+        directions, is_aliased = self._directions
+        return build_basis(directions * self.predictor_scale.unit, is_aliased, self.is_free, shift, self.prior)
+
+    @cached_property
+    def _directions(self) -> tuple[Floats, Mask]:
+        return orthonormalise(self.geometry, self.is_free, self.rows.design.terms.has_intercept)
+
+    @property
+    def has_proper_prior(self) -> bool:
+        return not self.is_flat.any() and all(each.prior.dist != "flat" for each in self.hyperparameters)
+
+    def aliasing(self, among: Mask | None = None) -> str | None:
+        """In words, which of these coefficients (or of all) the data cannot tell apart."""
+        has_intercept = self.rows.design.terms.has_intercept
+        directions, is_aliased = (
+            self._directions if among is None else orthonormalise(self.geometry, among, has_intercept)
+        )
+        columns = np.flatnonzero(self.is_free if among is None else among)
+        clauses = []
+        for j in np.flatnonzero(is_aliased)[:10]:
+            direction = np.zeros(len(self.names))
+            direction[columns] = directions[:, j]
+            name = self.names[columns[j]]
+            partners = [other for other in self.involved(direction, 1e-5) if other != name]
+            relation = f"is a combination of {listed(partners, 8)}" if partners else "is zero in every fitted row"
+            clauses.append(f"{quoted(name)} {relation}")
+        more = f"; and {is_aliased.sum() - len(clauses)} more" if is_aliased.sum() > len(clauses) else ""
+        return "; ".join(clauses) + more or None
+
+    def involved(self, direction: Floats, share: float) -> list[str]:
+        """The coefficients whose change along `direction` moves the predictor by over this share of the most."""
+        size = np.sqrt(np.diag(self.geometry.gram) + self.geometry.centre**2)
+        size[0] = size[0] or self.rows.design.terms.has_intercept
+        effect = np.abs(direction) * size
+        return [name for name, each in zip(self.names, effect, strict=True) if each > share * effect.max()]
+
+    def as_json(self) -> dict[str, Any]:
+        design, roles = self.rows.design, self.roles
+        factors = {
+            design.variables[index].title: {"levels": value.levels, "reference": value.levels[0]}
+            for index, value in self.rows.values.items()
+            if isinstance(value, Factor)
+        }
+        counts = {"fitted": len(roles.fitted), "imputed": len(roles.imputed)}
+        return {
+            "formula": design.formula,
+            "family": self.family.name,
+            "link": self.link.name,
+            "response": design.response.title,
+            "success_level": self.response.success_level,
+            "factors": factors,
+            "rows": {"total": roles.total, **counts, "dropped": roles.total - sum(counts.values())},
+        }

@@ -1,0 +1,43 @@
+"""Rows to predict. They are read with what the fitted rows taught the design, and teach it nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.errors import Notice, quoted
+from posterity_engine.families.family import Family
+from posterity_engine.formula.design import Design, DesignRows
+from posterity_engine.formula.evaluate import Evaluator
+from posterity_engine.model.response import read_known_column
+from posterity_engine.tables.columns import Selection
+
+
+@dataclass(frozen=True)
+class NewRows:
+    design: DesignRows
+    extra: Floats
+    notices: list[Notice]
+
+
+def read_new_rows(design: Design, selection: Selection, family: Family, known_column: str | None) -> NewRows:
+    for name in design.covariate_columns(selection):
+        if (nulls := selection.nulls(name)).any():
+            selection.refuse("missing_value", name, int(nulls.argmax()), "is null, so the row cannot be predicted.")
+    rows = design.evaluate(Evaluator(selection, {}, design.frozen, None))
+    known, extra = family.known_column, np.ones(selection.count)
+    if known is None or not (known_column or design.response.is_call("cbind")):
+        return NewRows(rows, extra, [])
+    extra *= (
+        read_known_column(selection, family, known_column) if known_column and selection.has(known_column) else np.nan
+    )
+    unknown = np.isnan(extra)
+    if not unknown.any():
+        return NewRows(rows, extra, [])
+    extra[unknown] = known.for_new_rows
+    outcome = "is null" if np.isnan(known.for_new_rows) else f"takes them to be {known.for_new_rows:g}"
+    detail = (
+        f"{unknown.sum()} rows to predict in `{selection.source}` do not give their {quoted(known_column or known.field)}, "
+        f"so their `response` {outcome}. Their `expected` is not affected."
+    )
+    return NewRows(rows, extra, [Notice(code=f"unknown_{known.field}", detail=detail)])

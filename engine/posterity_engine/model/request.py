@@ -1,0 +1,31 @@
+"""What the user asked for, apart from the tables."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    formula: str
+    family: str = "gaussian"
+    link: str | None = None
+    factors: dict[str, list[Any]] = field(default_factory=dict)
+    trials: str | None = None
+    se: str | None = None
+    weights: str | None = None
+    missing: str = "error"
+    priors: dict[str, Any] = field(default_factory=dict)
+    default_priors: str = "weak"
+    method: str = "auto"
+    seed: int = 0
+    quantiles: list[float] = field(default_factory=lambda: [0.025, 0.5, 0.975])
+    interval: float = 0.95
+
+    @classmethod
+    def from_json(cls, request: dict[str, Any]) -> "FitRequest":
+        """Takes its own fields from a request whose shape has been checked."""
+        return cls(**{each.name: request[each.name] for each in fields(cls) if each.name in request})
+
+    def known_columns(self) -> dict[str, str]:
+        """The columns named by fields that belong to one family."""
+        return {name: column for name, column in (("trials", self.trials), ("se", self.se)) if column is not None}

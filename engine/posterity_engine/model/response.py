@@ -1,0 +1,117 @@
+"""The left side of the formula on the fitted rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.errors import InputError, listed, quoted
+from posterity_engine.families.family import Family, ResponseScale, is_count
+from posterity_engine.families.links import IDENTITY, Link
+from posterity_engine.formula.evaluate import Evaluator
+from posterity_engine.formula.syntax import FormulaError, Node
+from posterity_engine.formula.transforms import mean_and_sd
+from posterity_engine.priors.coefficients import PredictorScale
+from posterity_engine.tables.columns import Selection
+
+_LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class Response:
+    y: Floats
+    extra: Floats  # the number that the family keeps beside each y
+    weight: Floats
+    success_level: str | None = None
+
+    def observed(self, family: Family) -> Floats:
+        """On the scale of the fitted values. NaN for a row of no trials."""
+        if not family.counts_successes:
+            return self.y
+        return np.divide(self.y, self.extra, out=np.full_like(self.y, np.nan), where=self.extra > 0)
+
+    def scales(self, family: Family, link: Link, offset: Floats) -> tuple[ResponseScale, PredictorScale]:
+        """The same for weighted rows as for repeated ones, and for successes out of trials as for single trials."""
+        mean, sd = mean_and_sd(self.y - offset if link is IDENTITY else self.y, self.weight)
+        response = ResponseScale(mean, sd or abs(mean) or 1.0)
+        if link.unit is None:
+            return response, PredictorScale(mean, response.spread)
+        exposure = self.weight * (self.extra if family.counts_successes else 1.0)
+        total = np.array([max(exposure.sum(), 1.0)])
+        pooled = family.start_mean(np.array([self.weight @ self.y]), total, link)
+        if family.counts_successes:
+            return response, PredictorScale(float(link.apply(pooled)[0] - exposure @ offset / total[0]), link.unit)
+        exposed = offset.max() + np.log(exposure @ np.exp(offset - offset.max()))
+        return response, PredictorScale(float(link.apply(pooled)[0] - exposed), link.unit)
+
+
+def read_weights(selection: Selection, column: str) -> Floats:
+    weight = selection.numbers(column)
+    requirement = "a whole number from 0: a frequency weight counts copies of its row"
+    selection.refuse_unless(is_count(weight) | np.isnan(weight), "invalid_weight", column, weight, requirement)
+    return weight
+
+
+def read_known_column(selection: Selection, family: Family, column: str) -> Floats:
+    """Nulls stay NaN."""
+    assert family.known_column is not None
+    known, values = family.known_column, selection.numbers(column)
+    valid = np.isnan(values) | (known.is_valid(values) & (values < _LARGEST))
+    selection.refuse_unless(valid, f"invalid_{known.field}", column, values, known.requirement)
+    return values
+
+
+def read_response(
+    node: Node, evaluator: Evaluator, family: Family, known_column: str | None, weight: Floats
+) -> Response:
+    selection, success_level = evaluator.selection, None
+    extra = read_known_column(selection, family, known_column) if known_column else None
+    if node.is_call("cbind"):
+        if not family.counts_successes or len(node.children) != 2 or known_column:
+            reason = "cbind(successes, failures) takes two columns, needs the binomial family, and replaces `trials`."
+            raise FormulaError(node.position, reason)
+        y, failures = (_counts(evaluator, child) for child in node.children)
+        extra = y + failures
+    elif family.counts_successes and evaluator.is_categorical(node) and not _is_boolean(node, evaluator):
+        y, success_level = _two_levels(node, evaluator, known_column)
+    elif node.kind == "name" and node.value in evaluator.declared:
+        detail = (
+            f"The response {quoted(node.value)} is listed in `factors`, but the {family.name} family takes numbers."
+        )
+        raise InputError("invalid_response", detail, column=node.value)
+    else:
+        y = evaluator.numbers(node)
+    if extra is None:
+        with np.errstate(all="ignore"):
+            extra = family.default_extra(y)
+    requirement = f"{family.support} for the {family.name} family"
+    selection.refuse_unless(family.in_support(y, extra), "invalid_response", node.title, y, requirement)
+    selection.refuse_unless(np.abs(y) < _LARGEST, "invalid_response", node.title, y, "below 1e100 in size")
+    return Response(np.require(y, requirements="CW"), np.require(extra, requirements="CW"), weight, success_level)
+
+
+def _is_boolean(node: Node, evaluator: Evaluator) -> bool:
+    """True is a success, even where no row is false."""
+    if node.kind == "name":
+        return node.value not in evaluator.declared and evaluator.selection.kind(node.value) == "boolean"
+    return not (node.is_call("factor") or node.is_call("as.factor"))
+
+
+def _counts(evaluator: Evaluator, node: Node) -> Floats:
+    values = evaluator.numbers(node)
+    evaluator.selection.refuse_unless(is_count(values), "invalid_response", node.title, values, "a whole number from 0")
+    return values
+
+
+def _two_levels(node: Node, evaluator: Evaluator, known_column: str | None) -> tuple[Floats, str | None]:
+    factor = evaluator.ordered_factor(node)
+    is_text = node.kind == "name" and node.value not in evaluator.declared
+    if known_column or (is_text and len(factor.levels) != 2 and any(map(str.isdigit, factor.levels))):
+        return evaluator.numbers(node), None  # counts; this names the cell that made them text
+    if len(factor.levels) != 2:
+        detail = (
+            f"The response {quoted(node.title)} has the levels {listed(factor.levels)}. A binomial response needs two: "
+            "list the failure and then the success in `factors`."
+        )
+        raise InputError("invalid_response", detail, column=node.title)
+    return factor.codes.astype(float), factor.levels[1]

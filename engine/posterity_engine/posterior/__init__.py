@@ -1,0 +1,1 @@
+"""What a fit returns, and the summaries and predictions computed from it."""

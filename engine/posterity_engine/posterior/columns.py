@@ -1,0 +1,64 @@
+"""Per-row results. They are kept as flat tables, and nested only to be shown as JSON."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.control import Control
+from posterity_engine.posterior.marginal import quantile_key
+
+Columns = dict[str, np.ndarray]
+
+
+def summary_columns(
+    name: str, mean: Floats, sd: Floats, moments: int, probabilities: list[float], quantiles: Floats
+) -> Columns:
+    """Only the first `moments` moments exist."""
+    absent = np.full(len(mean), np.nan)
+    columns = {f"{name}.mean": mean if moments >= 1 else absent, f"{name}.sd": sd if moments >= 2 else absent}
+    return columns | {f"{name}.q{quantile_key(p)}": values for p, values in zip(probabilities, quantiles, strict=True)}
+
+
+def gather(
+    task: Callable[[slice], Columns], pieces: Sequence[slice], count: int, control: Control, work: float
+) -> Columns:
+    """Runs `task` on each piece of the rows, and joins what it returns."""
+    if len(pieces) == 1:
+        return task(pieces[0])
+    joined: Columns = {}
+    stage, begun = control.stage, control.fraction
+    for piece, columns in zip(pieces, control.map(task, pieces, work), strict=True):
+        joined = joined or {name: np.empty(count, values.dtype) for name, values in columns.items()}
+        for name, values in columns.items():
+            joined[name][piece] = values
+        control.report(stage, begun + (0.85 - begun) * piece.start / count)
+    return joined
+
+
+def as_table(columns: dict[str, Any]) -> pa.Table:
+    """What is not a finite number becomes null."""
+
+    def array(values: Any) -> pa.Array:
+        if isinstance(values, pa.Array) or (finite := np.isfinite(values)).all():
+            return values if isinstance(values, pa.Array) else pa.array(values)
+        return pa.array(values, mask=~finite)
+
+    return pa.Table.from_arrays([array(values) for values in columns.values()], list(columns))
+
+
+def nest(table: pa.Table) -> dict[str, Any]:
+    """`fitted.mean` and `fitted.q0.5` become {"fitted": {"mean": [...], "quantiles": {"0.5": [...]}}}."""
+    nested: dict[str, Any] = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        values = column.to_numpy() if pa.types.is_floating(column.type) else column.to_pylist()
+        group, _, statistic = name.partition(".")
+        if not statistic:
+            nested[name] = values
+        elif statistic.startswith("q"):
+            nested[group].setdefault("quantiles", {})[statistic[1:]] = values
+        else:
+            nested.setdefault(group, {})[statistic] = values
+    return nested

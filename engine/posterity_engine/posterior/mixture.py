@@ -1,0 +1,130 @@
+"""Marginals as mixtures of skewed components, one for each hyperparameter point.
+
+A component is mean + sd * warp(Z): a shifted lognormal with the given skew, and the normal when that is 0. It has
+closed-form quantiles, and nearly the kurtosis of the log-gamma and logit-beta shapes that count data produce.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, Vector, VectorIn
+from posterity_engine.compiled.elementary import expm1, log1p
+from posterity_engine.compiled.kernel import helper, inlined, kernel
+from posterity_engine.compiled.special import normal_cdf, normal_density
+
+_LARGEST_SKEW = 2.0  # that of an exponential; no log-concave density has more
+
+
+class Mixture(NamedTuple):
+    """Several marginals that share their weights. The matrices are (points, marginals)."""
+
+    weight: Vector
+    mean: Matrix
+    sd: Matrix
+    skew: Matrix
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Means and sds."""
+        mean = self.weight @ self.mean
+        return mean, np.sqrt(self.weight @ (np.square(self.sd) + np.square(self.mean - mean)))
+
+    def quantiles(self, probabilities: list[float]) -> Floats:
+        """(probabilities, marginals)."""
+        return quantiles_at_scores(self, normal_scores(probabilities))
+
+
+def normal_scores(probabilities: list[float]) -> Floats:
+    return special.ndtri(np.array(probabilities, float))
+
+
+@inlined
+def warp_shape(skew: float) -> tuple[float, float]:
+    """(a, t) for warp(z) = (exp(a z - a² / 2) - 1) / t, where t³ + 3t is the skew and t² = exp(a²) - 1."""
+    skew = _LARGEST_SKEW if skew > _LARGEST_SKEW else skew
+    skew = -_LARGEST_SKEW if skew < -_LARGEST_SKEW else skew
+    t = skew / (3.0 + skew * skew / 11.0)
+    t = (2.0 * t * t * t + skew) / (3.0 * t * t + 3.0)
+    t = t if abs(t) > 1e-30 else 1e-30
+    return t * math.sqrt(log1p(t * t) / (t * t)), t
+
+
+@inlined
+def warp(z: float, a: float, t: float) -> float:
+    return expm1(a * (z - 0.5 * a)) / t
+
+
+@inlined
+def _cdf_and_density(x: float, mean: float, sd: float, a: float, t: float) -> tuple[float, float]:
+    stretch = t * (x - mean) / sd
+    stretch = stretch if stretch > -1.0 + 1e-15 else -1.0 + 1e-15
+    z = log1p(stretch) / a + 0.5 * a
+    return normal_cdf(z), normal_density(z) * t / (a * sd * (1.0 + stretch))
+
+
+@helper
+def block_shapes(mixture: Mixture, start: int, count: int, shapes: Floats) -> None:
+    """Fills shapes[0] and shapes[1], each (points, BLOCK), with `warp_shape` of a block of marginals."""
+    for k in range(len(mixture.weight)):
+        skew, a, t = mixture.skew[k, start:], shapes[0, k], shapes[1, k]
+        for i in range(count):
+            a[i], t[i] = warp_shape(skew[i])
+
+
+@kernel
+def quantiles_at_scores(mixture: Mixture, scores: VectorIn) -> Matrix:
+    """Quantiles at the probabilities Φ(scores), by Newton's method inside the range of the components' own."""
+    points, total = mixture.mean.shape
+    out = np.empty((len(scores), total))
+    shapes, work = np.empty((2, points, BLOCK)), np.empty((4, BLOCK))
+    low, high, cdf, density = work[0], work[1], work[2], work[3]
+    for start in range(0, total, BLOCK):
+        count = min(BLOCK, total - start)
+        block_shapes(mixture, start, count, shapes)
+        for level in range(len(scores)):
+            x, probability = out[level, start : start + count], normal_cdf(scores[level])
+            x[:], low[:], high[:] = 0.0, math.inf, -math.inf
+            for k in range(points):
+                mean, sd, weight = mixture.mean[k, start:], mixture.sd[k, start:], mixture.weight[k]
+                for i in range(count):
+                    own = mean[i] + sd[i] * warp(scores[level], shapes[0, k, i], shapes[1, k, i])
+                    x[i] += weight * own
+                    low[i] = own if own < low[i] else low[i]
+                    high[i] = own if own > high[i] else high[i]
+            # Newton's error is about the square of the last miss.
+            enough = 1e-4 * min(probability, 1.0 - probability)
+            for _ in range(80 if points > 1 else 0):
+                cdf[:], density[:] = 0.0, 0.0
+                for k in range(points):
+                    mean, sd, weight = mixture.mean[k, start:], mixture.sd[k, start:], mixture.weight[k]
+                    for i in range(count):
+                        below, height = _cdf_and_density(x[i], mean[i], sd[i], shapes[0, k, i], shapes[1, k, i])
+                        cdf[i] += weight * below
+                        density[i] += weight * height
+                unfinished = 0
+                for i in range(count):
+                    miss = cdf[i] - probability
+                    unfinished += (abs(miss) > enough) & (high[i] - low[i] > 1e-15 * abs(x[i]))
+                    low[i] = x[i] if miss < 0.0 else low[i]
+                    high[i] = x[i] if miss > 0.0 else high[i]
+                    guess = x[i] - miss / density[i]
+                    x[i] = guess if (low[i] <= guess) & (guess <= high[i]) else 0.5 * (low[i] + high[i])
+                if not unfinished:
+                    break
+    return out
+
+
+@kernel
+def evaluate(mixture: Mixture, column: int, x: VectorIn) -> tuple[Vector, Vector]:
+    """The density and the CDF of one marginal."""
+    density, cdf = np.zeros(len(x)), np.zeros(len(x))
+    for k in range(len(mixture.weight)):
+        mean, sd, weight = mixture.mean[k, column], mixture.sd[k, column], mixture.weight[k]
+        a, t = warp_shape(mixture.skew[k, column])
+        for i in range(len(x)):
+            below, height = _cdf_and_density(x[i], mean, sd, a, t)
+            cdf[i] += weight * below
+            density[i] += weight * height
+    return density, cdf

@@ -1,0 +1,53 @@
+"""The `coefficients`, `hyperparameters` and `fixed` parts of a result."""
+
+from typing import Any
+
+import numpy as np
+
+from posterity_engine.model.model import Model
+from posterity_engine.posterior.marginal import Curve, curves_of, describe_shape, summary
+from posterity_engine.posterior.mixture import Mixture
+from posterity_engine.posterior.posterior import Posterior
+from posterity_engine.priors.hyperparameter import Hyperparameter
+
+Entries = dict[str, dict[str, Any]]
+
+
+def describe_coefficients(model: Model, posterior: Posterior) -> Entries:
+    request, free = model.request, np.flatnonzero(model.is_free)
+    mixture = Mixture(posterior.coefficients.weight, *(part.take(free, axis=1) for part in posterior.coefficients[1:]))
+    (mean, sd), quantiles = mixture.moments(), mixture.quantiles(request.quantiles)
+    entries = {}
+    for column, (j, curve) in enumerate(zip(free, curves_of(mixture), strict=True)):
+        moments = posterior.predictor_moments if model.is_flat[j] else 2
+        entries[model.names[j]] = {
+            **summary(mean[column], sd[column], moments, request.quantiles, quantiles[:, column]),
+            **describe_shape(curve, request.interval),
+            "prior": model.prior.echoes[j],
+        }
+    return entries
+
+
+def describe_hyperparameters(model: Model, posterior: Posterior) -> Entries:
+    def describe(hyperparameter: Hyperparameter, curve: Curve, power: int) -> dict[str, Any]:
+        moments, probabilities = sum(hyperparameter.has_moment(k * power) for k in (1, 2)), model.request.quantiles
+        entry = summary(*curve.moments(), moments, probabilities, curve.quantiles(probabilities))
+        return entry | describe_shape(curve, model.request.interval)
+
+    entries = {}
+    for each in model.hyperparameters:
+        if each.fixed is None:
+            curve = posterior.hyperparameters[each.name]
+            entries[each.name] = describe(each, curve, 1) | {"prior": each.prior.as_json()}
+            if each.is_sd:
+                entries[each.name]["precision"] = describe(each, curve.as_precision(), -2)
+    return entries
+
+
+def describe_fixed(model: Model) -> Entries:
+    coefficients = {
+        model.names[j]: {"value": float(model.basis.shift[j]), "prior": model.prior.echoes[j]}
+        for j in np.flatnonzero(~model.is_free)
+    }
+    fixed = (each for each in model.hyperparameters if each.fixed)
+    return coefficients | {each.name: {"value": each.fixed, "prior": each.prior.as_json()} for each in fixed}

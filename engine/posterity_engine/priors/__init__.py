@@ -1,0 +1,1 @@
+"""Prior distributions, and their use on coefficients and hyperparameters."""

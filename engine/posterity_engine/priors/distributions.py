@@ -1,0 +1,156 @@
+"""The distributions that a prior can name. Their log densities work on NumPy arrays and inside kernels alike."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from posterity_engine.compiled.kernel import inlined
+from posterity_engine.compiled.special import LOG_SQRT_2PI
+
+REAL, POSITIVE, PROBABILITY = "a number", "a positive number", "a number between 0 and 1"
+_REAL_LINE, _HALF_LINE = (-math.inf, math.inf), (0.0, math.inf)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Each function takes the parameters in the order of `parameters`."""
+
+    parameters: dict[str, str]
+    log_density: Callable[..., Any]
+    sd: Callable[..., float]  # NaN where there is none
+    support: Callable[..., tuple[float, float]] = lambda *_: _REAL_LINE
+    log_mass_above_zero: Callable[..., float] = lambda *_: 0.0
+
+
+@inlined
+def _normal(x: Any, mean: float, sd: float) -> Any:
+    return -0.5 * ((x - mean) / sd) ** 2 - math.log(sd) - LOG_SQRT_2PI
+
+
+@inlined
+def _student_t(x: Any, df: float, location: float, scale: float) -> Any:
+    constant = math.lgamma((df + 1) / 2) - math.lgamma(df / 2) - 0.5 * math.log(df * math.pi) - math.log(scale)
+    return constant - (df + 1) / 2 * np.log1p(((x - location) / scale) ** 2 / df)
+
+
+@inlined
+def _cauchy(x: Any, location: float, scale: float) -> Any:
+    return _student_t(x, 1.0, location, scale)
+
+
+@inlined
+def _laplace(x: Any, location: float, scale: float) -> Any:
+    return -np.abs(x - location) / scale - math.log(2 * scale)
+
+
+@inlined
+def _uniform(x: Any, lower: float, upper: float) -> Any:
+    return 0.0 * x - math.log(upper - lower)
+
+
+@inlined
+def _gamma(x: Any, shape: float, rate: float) -> Any:
+    return shape * math.log(rate) - math.lgamma(shape) + (shape - 1) * np.log(x) - rate * x
+
+
+@inlined
+def _exponential(x: Any, rate: float) -> Any:
+    return math.log(rate) - rate * x
+
+
+@inlined
+def _penalised_complexity(x: Any, upper: float, probability: float) -> Any:
+    return _exponential(x, -math.log(probability) / upper)
+
+
+@inlined
+def _lognormal(x: Any, meanlog: float, sdlog: float) -> Any:
+    return _normal(np.log(x), meanlog, sdlog) - np.log(x)
+
+
+@inlined
+def _beta(x: Any, a: float, b: float) -> Any:
+    return math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b) + (a - 1) * np.log(x) + (b - 1) * np.log1p(-x)
+
+
+@inlined
+def _flat(x: Any) -> Any:
+    return 0.0 * x
+
+
+def _lognormal_sd(meanlog: float, sdlog: float) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.exp(meanlog + sdlog * sdlog) * np.sqrt(-np.expm1(-sdlog * sdlog)))
+
+
+def _student_t_above_zero(df: float, location: float, scale: float) -> float:
+    return float(np.log(special.stdtr(df, location / scale)))
+
+
+def _laplace_above_zero(location: float, scale: float) -> float:
+    return location / scale - math.log(2) if location < 0 else math.log1p(-0.5 * math.exp(-location / scale))
+
+
+DISTRIBUTIONS = {
+    "normal": Distribution(
+        {"mean": REAL, "sd": POSITIVE},
+        _normal,
+        sd=lambda mean, sd: sd,
+        log_mass_above_zero=lambda mean, sd: float(special.log_ndtr(mean / sd)),
+    ),
+    "student_t": Distribution(
+        {"df": POSITIVE, "location": REAL, "scale": POSITIVE},
+        _student_t,
+        sd=lambda df, location, scale: scale * math.sqrt(df / (df - 2)) if df > 2 else math.nan,
+        log_mass_above_zero=_student_t_above_zero,
+    ),
+    "cauchy": Distribution(
+        {"location": REAL, "scale": POSITIVE},
+        _cauchy,
+        sd=lambda location, scale: math.nan,
+        log_mass_above_zero=lambda location, scale: _student_t_above_zero(1.0, location, scale),
+    ),
+    "laplace": Distribution(
+        {"location": REAL, "scale": POSITIVE},
+        _laplace,
+        sd=lambda location, scale: math.sqrt(2) * scale,
+        log_mass_above_zero=_laplace_above_zero,
+    ),
+    "uniform": Distribution(
+        {"lower": REAL, "upper": REAL},
+        _uniform,
+        sd=lambda lower, upper: (upper - lower) / math.sqrt(12),
+        support=lambda lower, upper: (lower, upper),
+        log_mass_above_zero=lambda lower, upper: math.log((upper - max(lower, 0)) / (upper - lower)),
+    ),
+    "gamma": Distribution(
+        {"shape": POSITIVE, "rate": POSITIVE},
+        _gamma,
+        sd=lambda shape, rate: math.sqrt(shape) / rate,
+        support=lambda *_: _HALF_LINE,
+    ),
+    "exponential": Distribution(
+        {"rate": POSITIVE}, _exponential, sd=lambda rate: 1 / rate, support=lambda *_: _HALF_LINE
+    ),
+    "lognormal": Distribution(
+        {"meanlog": REAL, "sdlog": POSITIVE}, _lognormal, sd=_lognormal_sd, support=lambda *_: _HALF_LINE
+    ),
+    "beta": Distribution(
+        {"a": POSITIVE, "b": POSITIVE},
+        _beta,
+        sd=lambda a, b: math.sqrt(a * b / (a + b + 1)) / (a + b),
+        support=lambda *_: (0.0, 1.0),
+    ),
+    "pc": Distribution(
+        {"upper": POSITIVE, "probability": PROBABILITY},
+        _penalised_complexity,
+        sd=lambda upper, probability: -upper / math.log(probability),
+        support=lambda *_: _HALF_LINE,
+    ),
+    "flat": Distribution({}, _flat, sd=lambda: math.nan),
+    "fixed": Distribution({"value": REAL}, _flat, sd=lambda value: 0.0),
+}

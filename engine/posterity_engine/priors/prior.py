@@ -1,0 +1,79 @@
+"""A prior as a request states it, checked."""
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from posterity_engine.errors import InputError, listed, quoted, suggestion
+from posterity_engine.priors.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL, Distribution
+
+DEFAULT_SETS = ("weak", "inla", "flat")
+STATED = "request"
+_LARGEST = 1e100
+_IS_VALID = {
+    REAL: lambda value: True,
+    POSITIVE: lambda value: value > 0,
+    PROBABILITY: lambda value: 0 < value < 1,
+}
+
+
+@dataclass(frozen=True)
+class Prior:
+    key: str
+    dist: str
+    arguments: tuple[float, ...]
+    on: str | None
+    source: str  # STATED, or the default set that it comes from
+
+    @property
+    def distribution(self) -> Distribution:
+        return DISTRIBUTIONS[self.dist]
+
+    def as_json(self) -> dict[str, Any]:
+        """Always with its sd, so that a precision typed in place of a variance shows."""
+        arguments = dict(zip(self.distribution.parameters, self.arguments, strict=True))
+        on = {"on": self.on} if self.on else {}
+        return {
+            "dist": self.dist,
+            **arguments,
+            "sd": self.distribution.sd(*self.arguments),
+            **on,
+            "source": self.source,
+        }
+
+
+def refuse_prior(key: str, reason: str, code: str = "invalid_prior") -> NoReturn:
+    raise InputError(code, f"The prior on {quoted(key)} {reason}", field=f"priors.{key}")
+
+
+def read_prior(key: str, spec: Any, source: str = STATED) -> Prior:
+    if not isinstance(spec, dict) or not isinstance(spec.get("dist"), str):
+        refuse_prior(key, 'must be an object such as {"dist": "normal", "mean": 0, "sd": 1}.')
+    given = dict(spec)
+    dist, on = given.pop("dist"), given.pop("on", None)
+    if dist == "lkj":
+        refuse_prior(key, "is 'lkj', which is only for a correlation matrix.")
+    if dist not in DISTRIBUTIONS:
+        choices = f"{suggestion(dist, DISTRIBUTIONS)} The choices are {listed(list(DISTRIBUTIONS))}."
+        refuse_prior(key, f"names the unknown distribution {quoted(dist)}.{choices}")
+    if not isinstance(on, str | None):
+        refuse_prior(key, "has an `on` that is not text.")
+    if dist == "normal" and "precision" in given:
+        if "sd" in given:
+            refuse_prior(key, "has both `sd` and `precision`; give one.")
+        given["sd"] = _number(key, "precision", given.pop("precision"), POSITIVE) ** -0.5
+    expected = DISTRIBUTIONS[dist].parameters
+    if set(given) != set(expected):
+        takes = (listed(list(expected)) or "no parameters") + (" (or 'precision')" if dist == "normal" else "")
+        refuse_prior(key, f"has {listed(list(given)) or 'no parameters'}, but {quoted(dist)} takes {takes}.")
+    arguments = tuple(_number(key, name, given[name], kind) for name, kind in expected.items())
+    if dist == "uniform" and arguments[0] >= arguments[1]:
+        refuse_prior(key, "must have `lower` below `upper`.")
+    return Prior(key, dist, arguments, on, source)
+
+
+def _number(key: str, name: str, value: Any, kind: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not _IS_VALID[kind](value):
+        refuse_prior(key, f"has {quoted(value)} for `{name}`, which must be {kind}.")
+    if not abs(value) <= _LARGEST or (kind != REAL and value < 1 / _LARGEST):
+        refuse_prior(key, f"has {value} for `{name}`; numbers must lie between 1e-100 and 1e100 in size.")
+    return float(value)

@@ -1,0 +1,1 @@
+"""Reading users' data into Arrow tables, and checked columns out of them."""

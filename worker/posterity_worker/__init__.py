@@ -1,0 +1,1 @@
+"""Runs jobs: the store, the job runner, the local pool and the Celery app."""
