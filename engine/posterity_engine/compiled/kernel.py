@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 
+import llvmlite.binding
 import numba
 import platformdirs
 from numba import types
@@ -90,7 +91,8 @@ def callback(function: Callable[..., float], name: str) -> Compiled:
 @functools.cache
 def cache_directory() -> Path:
     """Numba's cache misses edits to a callee in another file, so the folder is named after all kernel sources."""
-    digest = hashlib.sha256(f"{numba.__version__} {sys.version}".encode())
+    processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+    digest = hashlib.sha256(f"{numba.__version__} {sys.version} {processor} {__file__}".encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         source = path.read_bytes()
         if path.parent.name == "compiled" or b"compiled.kernel import" in source:

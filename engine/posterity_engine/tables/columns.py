@@ -143,3 +143,10 @@ class Selection:
             found = factor.levels[factor.codes[index]]
             self.refuse(code, name, index, f"is {quoted(found)}, which is not among {which}: {listed(levels)}.")
         return Factor(codes, levels)
+
+
+def describe_columns(table: pa.Table) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "type": column_kind(column.type), "nulls": column.null_count}
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]

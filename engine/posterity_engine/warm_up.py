@@ -1,0 +1,61 @@
+"""Pays every first-use cost in advance, so that no fit does."""
+
+import contextlib
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from posterity_engine.compiled.kernel import cache_directory, registry
+from posterity_engine.families import FAMILIES
+from posterity_engine.fit import fit
+from posterity_engine.model.build import build_model
+from posterity_engine.model.model import Model
+from posterity_engine.model.request import FitRequest
+from posterity_engine.tables.inline import from_columns
+
+_SECONDS_BETWEEN_REPORTS = 4.0
+
+
+def compile_kernels(report: Callable[[str], None]) -> None:
+    """Fills the cache if need be. Other processes do it, since the compiler never gives its memory back."""
+    finished = cache_directory() / "finished"
+    if finished.exists():
+        return
+    report(f"Compiling {len(registry)} kernels into {cache_directory()}. This happens once, and takes under a minute.")
+    reported = started = time.monotonic()
+    with multiprocessing.get_context("fork").Pool(min(os.cpu_count() or 1, 4)) as pool:
+        # The large kernels are registered last; starting with them evens out the work.
+        for done, _ in enumerate(pool.imap_unordered(_compile, reversed(range(len(registry)))), 1):
+            if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+                report(f"Compiled {done} of {len(registry)} kernels.")
+                reported = time.monotonic()
+        pool.close()
+        pool.join()
+    with contextlib.suppress(OSError):
+        finished.touch()
+    report(f"Compiled in {time.monotonic() - started:.0f} s.")
+
+
+def _compile(index: int) -> None:
+    registry[index].load()
+
+
+def example_models() -> list[Model]:
+    """One small simulated model a family. Building them warms the parser and Arrow, and loads no kernel."""
+    generator, models = np.random.default_rng(0), []
+    for family in FAMILIES.values():
+        y = family.draw(generator, np.full(40, 0.5), np.ones(40), np.ones(1))
+        table = from_columns({"y": y.tolist(), "x": generator.random(40).tolist(), "f": ["a", "b"] * 20})
+        models.append(build_model(FitRequest("y ~ x + f", family.name), table, table.slice(0, 1)))
+    return models
+
+
+def warm_up(report: Callable[[str], None]) -> None:
+    compile_kernels(report)
+    for compiled in registry:
+        compiled.load()
+    for model in example_models():
+        fit(model)

@@ -1,0 +1,1 @@
+"""The HTTP routes, a blueprint for each resource."""

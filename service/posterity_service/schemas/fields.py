@@ -1,0 +1,44 @@
+"""Fields that take JSON as it is: text is never a number, and large containers are not walked cell by cell."""
+
+from typing import Any
+
+from marshmallow import fields, validate
+
+from posterity_engine.errors import listed, quoted, suggestion
+
+
+def about(description: str, **more: Any) -> dict[str, Any]:
+    return {"description": description, **more}
+
+
+class Number(fields.Float):
+    def _deserialize(self, value: Any, attr: Any, data: Any, **kwargs: Any) -> float:
+        if isinstance(value, str):
+            raise self.make_error("invalid")
+        return super()._deserialize(value, attr, data, **kwargs)
+
+
+class Container(fields.Raw):
+    """An object or a list whose contents the engine checks."""
+
+    def __init__(self, kind: type[dict] | type[list], description: str, contents: dict[str, Any]) -> None:
+        shape = (
+            {"type": "object", "additionalProperties": contents}
+            if kind is dict
+            else {"type": "array", "items": contents}
+        )
+        super().__init__(
+            metadata=about(description, **shape), error_messages={"invalid": f"Must be an {shape['type']}."}
+        )
+        self._kind = kind
+
+    def _deserialize(self, value: Any, attr: Any, data: Any, **kwargs: Any) -> Any:
+        if not isinstance(value, self._kind):
+            raise self.make_error("invalid")
+        return value
+
+
+class Choice(validate.OneOf):
+    def _format_error(self, value: Any) -> str:
+        choices = list(self.choices)
+        return f"{quoted(value)} is not one of {listed(choices)}.{suggestion(value, choices)}"

@@ -1,0 +1,136 @@
+"""The shape of requests. What they mean for a given table is checked by the engine."""
+
+from typing import Any
+
+from marshmallow import Schema, ValidationError, fields, validate, validates_schema
+
+from posterity_engine import limits
+from posterity_engine.families import FAMILIES
+from posterity_engine.priors.distributions import DISTRIBUTIONS
+from posterity_engine.priors.hyperparameter import SD_QUANTITIES
+from posterity_engine.priors.prior import DEFAULT_SETS
+from posterity_service.schemas.fields import Choice, Container, Number, about
+from posterity_worker.store.jobs import STATUSES
+
+PAGE_ROWS = 10_000
+DOWNLOADS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
+
+_CELL = {"nullable": True, "description": "A number, text, true, false or null."}
+_LINKS = {name: [link.name for link in family.links] for name, family in FAMILIES.items()}
+_PRIOR_PARAMETERS = sorted({"precision", *(name for each in DISTRIBUTIONS.values() for name in each.parameters)})
+_PRIOR = {
+    "type": "object",
+    "required": ["dist"],
+    "additionalProperties": False,
+    "description": "; ".join(f"{name}({', '.join(each.parameters)})" for name, each in DISTRIBUTIONS.items())
+    + ". A normal may give `precision` in place of `sd`.",
+    "properties": {
+        "dist": {"type": "string", "enum": list(DISTRIBUTIONS)},
+        "on": {"type": "string", "enum": [*SD_QUANTITIES, "log"], "description": "Which quantity has this density."},
+        **{name: {"type": "number"} for name in _PRIOR_PARAMETERS},
+    },
+}
+
+
+def _count(low: int, high: int, description: str) -> fields.Integer:
+    return fields.Integer(strict=True, validate=validate.Range(low, high), metadata=about(description))
+
+
+def _check_level(level: Any) -> None:
+    if isinstance(level, list | dict):
+        raise ValidationError("A level must be a number, text, true or false.")
+
+
+class InlineTableSchema(Schema):
+    """Exactly one of the fields."""
+
+    columns = Container(dict, "Column name to its values.", {"type": "array", "items": _CELL})
+    rows = Container(list, "An object for each row.", {"type": "object", "additionalProperties": _CELL})
+    csv = fields.String(metadata=about("CSV text with a header line."))
+
+    @validates_schema
+    def check_one_source(self, data: dict[str, Any], **_: Any) -> None:
+        if len(data) != 1:
+            raise ValidationError(f"Give exactly one of {', '.join(f'`{name}`' for name in self.fields)}.")
+
+
+class TableSchema(InlineTableSchema):
+    """Exactly one of the fields."""
+
+    dataset = fields.String(metadata=about("The id of an uploaded dataset."))
+
+
+class PredictSchema(Schema):
+    data = fields.Nested(TableSchema, required=True)
+
+
+class McmcSchema(Schema):
+    """Settings for sampling. They have no effect on a fit by the approximation."""
+
+    chains = _count(1, 64, "Number of chains.")
+    warmup = _count(0, 10**6, "Warm-up iterations a chain.")
+    thin = _count(1, 10**4, "Keep every so many draws.")
+    draws = _count(1, 10**7, "Kept draws a chain.")
+    min_ess = _count(1, 10**7, "Sample until every parameter has this effective sample size.")
+
+    @validates_schema
+    def check_one_length(self, data: dict[str, Any], **_: Any) -> None:
+        if "draws" in data and "min_ess" in data:
+            raise ValidationError("Give `draws` or `min_ess`, not both.")
+
+
+class FitRequestSchema(Schema):
+    data = fields.Nested(TableSchema, required=True)
+    formula = fields.String(
+        required=True, metadata=about(f"R's formula language; at most {limits.FORMULA_CHARACTERS} characters.")
+    )
+    family = fields.String(validate=Choice(list(FAMILIES)), metadata=about("The default is gaussian."))
+    link = fields.String(
+        metadata=about(
+            "The first is the default. " + "; ".join(f"{name}: {', '.join(of)}" for name, of in _LINKS.items())
+        )
+    )
+    factors = fields.Dict(
+        keys=fields.String(),
+        values=fields.List(fields.Raw(validate=_check_level), validate=validate.Length(min=1)),
+        metadata=about("Column to its levels in order, the reference first. Text columns are factors anyway."),
+    )
+    trials = fields.String(metadata=about("The column of binomial trials."))
+    se = fields.String(metadata=about("The column of known residual sds, for the gaussian family."))
+    weights = fields.String(metadata=about("The column of frequency weights."))
+    missing = fields.String(
+        validate=Choice(["error", "drop"]),
+        metadata=about("What a null outside the response does. The default is error. A null response is predicted."),
+    )
+    priors = Container(
+        dict, "Parameter name to its prior. `*` covers the unnamed coefficients but the intercept.", _PRIOR
+    )
+    default_priors = fields.String(validate=Choice(DEFAULT_SETS), metadata=about("For all else. The default is weak."))
+    method = fields.String(validate=Choice(["auto", "inla", "mcmc"]), metadata=about("The default is auto."))
+    mcmc = fields.Nested(McmcSchema)
+    seed = _count(0, 2**63 - 1, "Drawn and echoed if it is left out.")
+    predict = fields.Nested(PredictSchema, metadata=about("New rows. They do not change the posterior."))
+    quantiles = fields.List(
+        Number(validate=validate.Range(0.0005, 0.9995)),
+        validate=validate.Length(1, 25),
+        metadata=about("The probabilities in every summary. The default is 0.025, 0.5 and 0.975."),
+    )
+    interval = Number(validate=validate.Range(0.01, 0.999), metadata=about("The mass of `hpd`. The default is 0.95."))
+
+
+class ListQuerySchema(Schema):
+    limit = fields.Integer(load_default=100, validate=validate.Range(1, 1000))
+    cursor = fields.Integer(validate=validate.Range(0, 2**62), metadata=about("From the `next` link of the last page."))
+
+
+class JobListQuerySchema(ListQuerySchema):
+    status = fields.String(validate=Choice(STATUSES))
+
+
+class RowsQuerySchema(Schema):
+    offset = fields.Integer(load_default=0, validate=validate.Range(0, 2**53), metadata=about("Rows to skip."))
+    limit = fields.Integer(
+        validate=validate.Range(1, 2**53),
+        metadata=about(f"For JSON, the default and the most is {PAGE_ROWS}. A download has every row by default."),
+    )
+    format = fields.String(validate=Choice(["json", *DOWNLOADS]), metadata=about("Overrides the Accept header."))

@@ -1,0 +1,70 @@
+"""The shape of jobs, datasets and errors."""
+
+from marshmallow import Schema, fields, validate
+
+from posterity_service.schemas.fields import about
+from posterity_service.schemas.results import NoticeSchema, ResultSchema
+from posterity_worker.store.jobs import STATUSES
+
+
+class ErrorSchema(NoticeSchema):
+    field = fields.String(metadata=about("The request's field."))
+    column = fields.String()
+    row = fields.Integer(metadata=about("From 1, not counting a header."))
+    position = fields.Integer(metadata=about("The character of the formula, from 1."))
+
+
+class ProblemSchema(ErrorSchema):
+    """RFC 9457."""
+
+    type = fields.String(required=True)
+    title = fields.String(required=True)
+    status = fields.Integer(required=True)
+
+
+class JobSummarySchema(Schema):
+    id = fields.String(required=True)
+    kind = fields.String(required=True)
+    status = fields.String(required=True, validate=validate.OneOf(STATUSES))
+    progress = fields.Float(required=True, metadata=about("From 0 to 1."))
+    stage = fields.String(required=True, allow_none=True, metadata=about("What a running job is doing."))
+    attempts = fields.Integer(required=True)
+    seed = fields.Integer(required=True)
+    created_at = fields.DateTime(required=True)
+    started_at = fields.DateTime(required=True, allow_none=True)
+    ended_at = fields.DateTime(required=True, allow_none=True)
+    request = fields.Dict(required=True, metadata=about("As accepted, with an inline table reduced to its size."))
+    error = fields.Nested(ErrorSchema, required=True, allow_none=True)
+
+
+class JobSchema(JobSummarySchema):
+    result = fields.Nested(ResultSchema, required=True, allow_none=True)
+
+
+class JobListSchema(Schema):
+    jobs = fields.List(fields.Nested(JobSummarySchema), required=True)
+    next = fields.String(required=True, allow_none=True)
+
+
+class ColumnSchema(Schema):
+    name = fields.String(required=True)
+    type = fields.String(required=True, validate=validate.OneOf(["integer", "number", "text", "boolean", "other"]))
+    nulls = fields.Integer(required=True)
+
+
+class DatasetSchema(Schema):
+    id = fields.String(required=True)
+    rows = fields.Integer(required=True)
+    columns = fields.List(fields.Nested(ColumnSchema), required=True)
+    created_at = fields.DateTime(required=True)
+
+
+class DatasetListSchema(Schema):
+    datasets = fields.List(fields.Nested(DatasetSchema), required=True)
+    next = fields.String(required=True, allow_none=True)
+
+
+class HealthSchema(Schema):
+    status = fields.String(required=True)
+    version = fields.String(required=True)
+    workers = fields.Integer(required=True)

@@ -1,0 +1,85 @@
+"""What the routes share: how requests are parsed, how answers are written, and the running service's parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NoReturn
+
+import flask_smorest
+import orjson
+import pyarrow as pa
+from flask import Request, Response, current_app, request, url_for
+from marshmallow import RAISE, Schema, ValidationError
+from sqlalchemy import Row
+from webargs.flaskparser import FlaskParser
+
+from posterity_engine.errors import InputError, quoted
+from posterity_engine.tables.delimited import read_text
+from posterity_engine.tables.inline import from_columns, from_rows
+from posterity_service.problems import HttpError, invalid_request
+from posterity_service.waiting import Waiters
+from posterity_worker.signals import Signals
+from posterity_worker.store import Store
+from posterity_worker.store.database import encode
+
+
+@dataclass(frozen=True)
+class Service:
+    store: Store
+    signals: Signals
+    waiters: Waiters
+
+
+def service() -> Service:
+    return current_app.extensions["posterity"]
+
+
+class Parser(FlaskParser):
+    DEFAULT_UNKNOWN_BY_LOCATION = {"json": RAISE, "query": RAISE}  # noqa: RUF012
+
+    def load_json(self, req: Request, schema: Schema) -> Any:
+        if not req.is_json:
+            detail = f"The Content-Type is {quoted(req.mimetype)}, and must be 'application/json'."
+            raise HttpError(415, "unsupported_media_type", detail)
+        try:
+            return orjson.loads(body())
+        except orjson.JSONDecodeError as error:
+            is_nan = error.doc[error.pos :].lstrip("-").startswith(("NaN", "Infinity"))
+            hint = " JSON has no NaN or Infinity; send null for a missing value." if is_nan else ""
+            raise InputError("invalid_json", f"The body is not valid JSON: {error}.{hint}") from None
+
+    def handle_error(self, error: ValidationError, req: Request, schema: Schema, **_: Any) -> NoReturn:
+        raise invalid_request(error, schema)
+
+
+class Blueprint(flask_smorest.Blueprint):
+    ARGUMENTS_PARSER = Parser()
+
+
+def body() -> bytes:
+    """The whole body or an error: one that is sent in chunks would otherwise be cut off silently at the limit."""
+    if request.content_encoding not in (None, "identity"):
+        raise HttpError(415, "unsupported_media_type", "Send the body without a Content-Encoding.")
+    content = request.get_data(cache=False)
+    request.stream.read(1)
+    return content
+
+
+def inline_table(source: dict[str, Any]) -> pa.Table:
+    [(form, content)] = source.items()
+    return from_columns(content) if form == "columns" else from_rows(content) if form == "rows" else read_text(content)
+
+
+def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(encode(content), status, headers, mimetype="application/json")
+
+
+def timestamp(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def next_page(found: Sequence[Row[Any]], query: dict[str, Any]) -> str | None:
+    """`found` was fetched with one row more than the limit."""
+    if len(found) <= query["limit"]:
+        return None
+    return url_for(request.endpoint or "", **{**query, "cursor": found[query["limit"] - 1].number})

@@ -1,0 +1,78 @@
+"""Runs one job. Local workers and Celery's call the same `run_job`."""
+
+import contextlib
+import logging
+import time
+from typing import Any
+
+import orjson
+import pyarrow as pa
+from sqlalchemy import Row
+from sqlalchemy.exc import OperationalError
+
+from posterity_engine.control import Control
+from posterity_engine.errors import FitError, PosterityError
+from posterity_engine.fit import fit
+from posterity_engine.model.build import build_model
+from posterity_engine.model.request import FitRequest
+from posterity_worker.settings import Settings
+from posterity_worker.signals import Signals
+from posterity_worker.store import Store
+from posterity_worker.store.leases import LeaseLostError
+from posterity_worker.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+POSTERIOR = "posterior"  # the name of the stored table
+
+
+class Runner:
+    def __init__(self, settings: Settings, signals: Signals) -> None:
+        self.settings = settings
+        self.signals = signals
+        self.store = Store(settings)
+
+    def run_job(self, job_id: str) -> None:
+        """Does nothing unless the job is queued, so a message may be delivered any number of times."""
+        job = self.store.leases.claim(job_id)
+        if job is None:
+            return
+
+        def fail(error: PosterityError) -> None:
+            self.store.leases.fail(job, error.as_json())
+            self.signals.job_ended(job_id)
+
+        control = Control(self.settings.threads)
+        with contextlib.suppress(LeaseLostError), Watchdog(self.store.leases, self.settings, job, control, fail) as dog:
+            try:
+                self.store.leases.succeed(job, *self._fit(job, control))
+                self.signals.job_ended(job_id)
+            except LeaseLostError:
+                raise
+            except OperationalError:
+                log.exception("The store failed during job %s", job_id)
+                self.store.leases.requeue(job, "could not read or write the store (is its disk full?)")
+                self.signals.job_queued(job_id)
+            except Exception as error:
+                fail(dog.breach or _explained(error, job_id))
+
+    def _fit(self, job: Row[Any], control: Control) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+        started = time.perf_counter()
+        control.report("reading the data", 0.0)
+        model = build_model(FitRequest.from_json(orjson.loads(job.request)), *self.store.jobs.inputs(job), control)
+        reading = time.perf_counter() - started
+        outcome = fit(model)
+        control.report("storing the result", 0.9)
+        timing = {"reading": reading, **outcome.result["timing"], "total": time.perf_counter() - started}
+        return {**outcome.result, "timing": timing}, {**outcome.tables, POSTERIOR: outcome.posterior.to_table()}
+
+
+def _explained(error: Exception, job_id: str) -> PosterityError:
+    if isinstance(error, PosterityError):
+        return error
+    if isinstance(error, MemoryError):
+        return FitError("memory_limit", "The job needed more memory than its worker has.")
+    log.error("Job %s failed", job_id, exc_info=error)
+    return FitError(
+        "internal_error", f"The fit failed unexpectedly ({type(error).__name__}); the worker's log has more."
+    )

@@ -1,0 +1,23 @@
+"""The operator's settings. Each has an environment variable, POSTERITY_ and its name in capitals."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    data_dir: Path = Path("posterity-data")
+    database_url: str | None = None
+    broker_url: str | None = None
+    workers: int = field(default_factory=lambda: min(usable_cores(), 4))
+    threads: int = field(default_factory=lambda: min(usable_cores(), 8))
+    job_seconds: float = 3600.0
+    job_megabytes: int = field(default_factory=lambda: int(0.8 * psutil.virtual_memory().total / 2**20))
+    upload_megabytes: int = 1024

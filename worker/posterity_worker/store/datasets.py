@@ -1,0 +1,52 @@
+"""Uploaded tables."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from sqlalchemy import Row, delete, insert, or_, select
+
+from posterity_engine.errors import PosterityError
+from posterity_engine.tables.columns import describe_columns
+from posterity_worker.store.database import Database, encode
+from posterity_worker.store.jobs import UNFINISHED
+from posterity_worker.store.schema import datasets, jobs, new_id
+from posterity_worker.store.tables import DATA, Tables
+
+
+class InUseError(PosterityError):
+    pass
+
+
+class Datasets:
+    def __init__(self, database: Database, tables: Tables) -> None:
+        self._database = database
+        self._tables = tables
+
+    def add(self, table: pa.Table) -> Row[Any]:
+        values = {"id": new_id(), "rows": table.num_rows, "columns": encode(describe_columns(table))}
+        with self._tables.writing(values["id"], {DATA: table}) as connection:
+            return connection.execute(
+                insert(datasets).values(**values, created_at=time.time()).returning(datasets)
+            ).one()
+
+    def get(self, dataset_id: str) -> Row[Any] | None:
+        with self._database.read() as connection:
+            return connection.execute(select(datasets).where(datasets.c.id == dataset_id)).first()
+
+    def page(self, before: int, limit: int) -> Sequence[Row[Any]]:
+        """The newest first."""
+        query = select(datasets).where(datasets.c.number < before).order_by(datasets.c.number.desc()).limit(limit)
+        with self._database.read() as connection:
+            return connection.execute(query).all()
+
+    def delete(self, dataset_id: str) -> bool:
+        uses_it = or_(jobs.c.data_owner == dataset_id, jobs.c.predict_owner == dataset_id)
+        with self._database.write() as connection:
+            if not connection.execute(delete(datasets).where(datasets.c.id == dataset_id)).rowcount:
+                return False
+            if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), uses_it).limit(1)):
+                raise InUseError("dataset_in_use", f"Job {job_id} still needs this dataset. Wait for it, or cancel it.")
+            self._tables.discard(connection, dataset_id)
+            return True

@@ -1,0 +1,98 @@
+"""Arrow tables in the store, as chunks small enough that writing one holds up nobody."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from posterity_worker.store.database import Database
+from posterity_worker.store.schema import chunks, datasets, jobs
+
+CHUNK_BYTES = 4_000_000
+DATA, PREDICT = "data", "predict"  # the names of input tables
+
+_INSERT = insert(chunks)
+_FROM_ROW = (
+    select(chunks.c.first_row, chunks.c.content)
+    .where(chunks.c.owner == bindparam("owner"), chunks.c.name == bindparam("name"))
+    .where(chunks.c.first_row + chunks.c.rows > bindparam("start"), chunks.c.first_row < bindparam("stop"))
+    .order_by(chunks.c.first_row)
+)
+
+
+class MissingTableError(LookupError):
+    """Its owner was deleted."""
+
+
+class Tables:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @contextmanager
+    def writing(
+        self, owner: str, tables: dict[str, pa.Table], guard: Callable[[Connection], None] = lambda connection: None
+    ) -> Iterator[Connection]:
+        """Writes the tables, and yields the last transaction, in which the caller publishes them.
+
+        `guard` runs in each earlier transaction, and may raise.
+        """
+        pending: list[dict[str, Any]] = []
+        for name, table in tables.items():
+            for first_row, piece in _split(table, 0):
+                content = _serialise(piece)
+                if pending and sum(len(chunk["content"]) for chunk in pending) + len(content) > CHUNK_BYTES:
+                    with self._database.write() as connection:
+                        guard(connection)
+                        connection.execute(_INSERT, pending)
+                    pending = []
+                place = {"owner": owner, "name": name, "first_row": first_row, "rows": piece.num_rows}
+                pending.append({**place, "written_at": time.time(), "content": content})
+        with self._database.write() as connection:
+            yield connection
+            if pending:
+                connection.execute(_INSERT, pending)
+
+    def read(self, owner: str, name: str, start: int = 0, stop: int = 2**62) -> pa.Table:
+        """Rows `start` to `stop`, in one statement, so never part of a table that is being deleted."""
+        with self._database.read() as connection:
+            found = connection.execute(_FROM_ROW, {"owner": owner, "name": name, "start": start, "stop": stop}).all()
+        if not found:
+            raise MissingTableError(owner)
+        table = pa.concat_tables(pa.ipc.open_stream(chunk.content).read_all() for chunk in found)
+        return table.slice(start - found[0].first_row, stop - start)
+
+    def discard(self, connection: Connection, owner: str, keep: tuple[str, ...] = ()) -> None:
+        connection.execute(delete(chunks).where(chunks.c.owner == owner, chunks.c.name.not_in(keep)))
+
+    def discard_unpublished(self, older_than: float) -> None:
+        """What an upload left behind when its process died."""
+        owners = select(chunks.c.owner).where(
+            chunks.c.owner.not_in(select(jobs.c.id)),
+            chunks.c.owner.not_in(select(datasets.c.id)),
+            chunks.c.written_at < time.time() - older_than,
+        )
+        with self._database.read() as connection:
+            abandoned = connection.scalars(owners.distinct()).all()
+        for owner in abandoned:
+            with self._database.write() as connection:
+                self.discard(connection, owner)
+
+
+def _split(table: pa.Table, first_row: int) -> Iterator[tuple[int, pa.Table]]:
+    budget = 0.95 * CHUNK_BYTES
+    if table.num_rows == 1 or (size := table.nbytes) <= budget:
+        yield first_row, table
+        return
+    rows = max(int(0.97 * table.num_rows * budget / size), 1)
+    for start in range(0, table.num_rows, rows):
+        yield from _split(table.slice(start, rows), first_row + start)  # text can make one part larger than the rest
+
+
+def _serialise(table: pa.Table) -> memoryview:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(sink.getvalue()).cast("B")

@@ -1,0 +1,73 @@
+"""The thread beside a running job: it renews the lease, reports progress, and enforces cancels and limits."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+from sqlalchemy import Row
+from sqlalchemy.exc import SQLAlchemyError
+
+from posterity_engine.control import Control
+from posterity_engine.errors import FitError
+from posterity_worker.settings import Settings
+from posterity_worker.store.leases import LeaseLostError, Leases
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS, _GRACE_SECONDS = 0.2, 1.0
+
+
+class Watchdog:
+    def __init__(
+        self, leases: Leases, settings: Settings, job: Row[Any], control: Control, fail: Callable[[FitError], None]
+    ) -> None:
+        self._leases, self._settings, self._job, self._control, self._fail = leases, settings, job, control, fail
+        self._finished = threading.Event()
+        self.breach: FitError | None = None
+
+    def __enter__(self) -> "Watchdog":
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finished.set()
+
+    def _watch(self) -> None:
+        deadline = time.monotonic() + self._settings.job_seconds
+        while not self._finished.wait(_TICK_SECONDS):
+            self.breach = self._breach(deadline)
+            if self.breach or not self._renew():
+                self._stop()
+                return
+
+    def _breach(self, deadline: float) -> FitError | None:
+        settings = self._settings
+        if time.monotonic() > deadline:
+            return FitError("time_limit", f"The job ran past the limit of {settings.job_seconds:g} seconds.")
+        if psutil.Process().memory_info().rss > settings.job_megabytes * 2**20:
+            return FitError("memory_limit", f"The job needed more than the limit of {settings.job_megabytes} MB.")
+        return None
+
+    def _renew(self) -> bool:
+        try:
+            self._leases.renew(self._job, self._control.stage, self._control.fraction)
+        except LeaseLostError:
+            return False
+        except SQLAlchemyError:
+            log.warning("Could not renew the lease of job %s", self._job.id, exc_info=True)
+        return True
+
+    def _stop(self) -> None:
+        """Compiled code cannot be interrupted: if it does not see the flag in time, the process has to go."""
+        self._control.stop()
+        if self._finished.wait(_GRACE_SECONDS):
+            return
+        if self.breach:
+            with contextlib.suppress(LeaseLostError, SQLAlchemyError):
+                self._fail(self.breach)
+        os._exit(1)
