@@ -4,11 +4,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from posterity_engine.assess.criteria import criteria
-from posterity_engine.assess.leave_one_out import REFITTED, repair
+from posterity_engine.assess.leave_one_out import repair
 from posterity_engine.assess.observations import observations
 from posterity_engine.assess.reliability import check_approximation
 from posterity_engine.assess.rows import assess_rows
@@ -49,12 +48,13 @@ def fit(model: Model) -> Fit:
     control.report("assessing rows", 0.6)
     rows = assess_rows(model, approximation)
     control.report("refitting influential rows", 0.85)
-    flags = repair(model, approximation, rows)
+    flags, refits = repair(model, approximation, rows)
     watch.lap("observations")
 
     control.report("predicting", 0.85)
     imputed, predicted = (
-        new and predict(posterior, new, request.quantiles, control) for new in (model.imputed_rows, model.predict_rows)
+        predict(posterior, new, request.quantiles, control) if new else None
+        for new in (model.imputed_rows, model.predict_rows)
     )
     tables = {"observations": observations(model, rows, flags, imputed)}
     if predicted:
@@ -63,7 +63,7 @@ def fit(model: Model) -> Fit:
         tables["imputations"] = as_table({"row": model.roles.imputed + 1, **imputed})
     watch.lap("predictions")
 
-    check, doubts = check_approximation(model, approximation)
+    check, doubts = check_approximation(model, approximation, rows)
     evidence = approximation.log_marginal_likelihood() if model.has_proper_prior else None
     result = {
         "warnings": [*doubts, *model_warnings(model, approximation), *model.notices, *row_warnings(model, flags)],
@@ -75,7 +75,7 @@ def fit(model: Model) -> Fit:
         "fixed": describe_fixed(model),
         "effects": {},
         "criteria": {**criteria(rows, model.response.weight), "log_marginal_likelihood": evidence},
-        "diagnostics": {"approximation": check, "refitted_rows": int(np.count_nonzero(flags == REFITTED))},
+        "diagnostics": {"approximation": check, "refitted_rows": refits},
         "timing": watch.seconds,
     }
     watch.lap("summaries")

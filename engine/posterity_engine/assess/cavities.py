@@ -48,18 +48,24 @@ def normal_terms(parameters: MatrixIn, y: VectorIn, se: VectorIn, predictor: Mix
 
 @kernel
 def site_terms(
-    likelihood: Likelihood, parameters: MatrixIn, y: VectorIn, extra: VectorIn, predictor: Mixture, sites: StackIn
+    likelihood: Likelihood,
+    parameters: MatrixIn,
+    y: VectorIn,
+    extra: VectorIn,
+    predictor: Mixture,
+    sites: StackIn,
+    plain_sd: MatrixIn,
 ) -> Stack:
-    """By quadrature. `sites` is (points, 3, rows): shift, precision and third."""
+    """By quadrature. `sites` is (points, 3, rows): shift, precision and third. `plain_sd` is under their q."""
     points, total = predictor.mean.shape
     out, work, tilted = np.empty((6, points, total)), np.empty((5, BLOCK)), tilted_workspace()
     slope, constant, cavity_mean, cavity_sd, cavity_skew = work[0], work[1], work[2], work[3], work[4]
     for start in range(0, total, BLOCK):
         stop, observed, known = min(start + BLOCK, total), y[start:], extra[start:]
         for k in range(points):
-            mean, sd, skew = predictor.mean[k, start:stop], predictor.sd[k, start:], predictor.skew[k, start:]
+            mean, sd, skew = predictor.mean[k, start:stop], plain_sd[k, start:], predictor.skew[k, start:]
             shift, precision, third = sites[k, 0, start:], sites[k, 1, start:], sites[k, 2, start:]
-            terms, values = out[:, k, start:stop], parameters[k]
+            terms, values, wider_sd = out[:, k, start:stop], parameters[k], predictor.sd[k, start:]
             for i in range(len(mean)):
                 slope[i] = shift[i] - precision[i] * mean[i]
             tilt(likelihood, values, observed, known, mean, sd, slope, precision, True, tilted)
@@ -68,15 +74,24 @@ def site_terms(
                 variance = sd[i] * sd[i]
                 share = max(1.0 - precision[i] * variance, _LEAST_SHARE)
                 moved = -slope[i] * sd[i] / share
-                others_skew = skew[i] - third[i] * variance * sd[i]
-                correction, error = _cavity_shape(moved, share, others_skew, variance * likelihood.bend**2)
+                own_skew = third[i] * variance * sd[i]
+                widening = (wider_sd[i] * wider_sd[i] - variance) / (variance + 1e-300)
+                others_skew = skew[i] / ((1.0 + widening) * math.sqrt(1.0 + widening)) - own_skew
+                correction, error = _cavity_shape(moved, share, widening, others_skew, variance * likelihood.bend**2)
                 log_mass = tilted[LOG_MASS, i] + constant[i] + 0.5 * (log(share) - share * moved * moved)
                 terms[LOG_CPO, i] = log_mass - (correction if error < 1.0 else 0.0)
                 terms[CPO_ERROR, i] = error if share > 1e-3 else 1e6  # the sites are not that exact
                 terms[MEAN_LOG, i] = tilted[MEAN_L, i] + constant[i]
-                terms[VARIANCE_LOG, i] = tilted[VARIANCE_L, i]
+                terms[MEAN_LOG, i] += others_skew * own_skew / 6.0 - 0.5 * widening * (1.0 - share)
+                terms[VARIANCE_LOG, i] = tilted[VARIANCE_L, i] * (1.0 + widening)
                 terms[LOG_MEAN, i] = tilted[LOG_MEAN_EXP_L, i] + constant[i]
-                cavity_mean[i], cavity_sd[i] = mean[i] + moved * sd[i], sd[i] / math.sqrt(share)
+                terms[LOG_MEAN, i] += 0.5 * widening * ((moved * share) ** 2 - (1.0 - share)) / (2.0 - share) ** 2
+                # The same factor moves and stretches the cavity.
+                pull = widening * moved + 0.5 * others_skew * (moved * moved + 1.0 / share - 1.0)
+                stretch = (widening + others_skew * moved) / share
+                is_small = error < 1.0 and abs(stretch) < 0.9
+                cavity_mean[i] = mean[i] + sd[i] * (moved + (pull / share if is_small else 0.0))
+                cavity_sd[i] = sd[i] * math.sqrt((1.0 + (stretch if is_small else 0.0)) / share)
                 cavity_skew[i] = others_skew / (share * math.sqrt(share))
             for i in range(len(mean)):
                 width = cavity_sd[i] * max(likelihood.bend, math.sqrt(abs(precision[i])))
@@ -87,16 +102,22 @@ def site_terms(
 
 
 @inlined
-def _cavity_shape(moved: float, share: float, others_skew: float, variance: float) -> tuple[float, float]:
-    """The true cavity is the normal one times 1 + skew He3(z) / 6 + kurtosis He4(z) / 24, with z standard under q.
+def _cavity_shape(
+    moved: float, share: float, widening: float, others_skew: float, variance: float
+) -> tuple[float, float]:
+    """The true cavity is the normal one times 1 + widening He2(z) / 2 + skew He3(z) / 6 + kurtosis He4(z) / 24.
 
-    Returns the mean of the skew term under the cavity, whose centre is `moved` in z, and a bound for both terms.
+    z is standard under q, and the cavity's centre is `moved`. Returns the mean of the first two terms under the
+    cavity, and a bound for what that leaves out.
     A predictor's kurtosis is about its variance, in units of the link's bend.
     """
     widened, square = 1.0 / share - 1.0, moved * moved
     skew_term = others_skew / 6.0 * moved * (square + 3.0 * widened)
     kurtosis = min(variance / share, 1.0) * share * share
-    return skew_term, abs(skew_term) + kurtosis / 24.0 * (square * (square + 6.0 * widened) + 3.0 * widened * widened)
+    kurtosis_term = kurtosis / 24.0 * (square * (square + 6.0 * widened) + 3.0 * widened * widened)
+    variance_term = 0.5 * widening * (square + widened)
+    shape_term = abs(others_skew) * widened / math.sqrt(share) / 6.0  # what a wide cavity's skew does to the PIT
+    return variance_term + skew_term, 0.5 * (abs(variance_term) + abs(skew_term) + kurtosis_term + shape_term)
 
 
 @inlined

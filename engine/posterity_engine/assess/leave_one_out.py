@@ -20,15 +20,17 @@ _REFIT_BUDGET, _LEAST_WORK = 3e9, 1e7
 _OUTLIER_CHANCE = 1e-3
 
 
-def repair(model: Model, fit: Approximation, rows: Columns) -> np.ndarray:
-    """Refits without each doubtful row, the worst first, and writes the outcome to `rows`. Returns the flags."""
+def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray, int]:
+    """Refits without each doubtful row, the worst first, and writes the outcome to `rows`.
+
+    Returns the flags, and how many rows were refitted.
+    """
     log_cpo, pit = rows["log_cpo"], rows["pit"]
     error = np.where(np.isfinite(log_cpo + pit), rows["cpo_error"], np.inf)
     doubtful = np.flatnonzero(~(error <= _TRUSTED_ERROR))
     flags = np.full(len(pit), NO_FLAG, np.int8)
     flags[doubtful] = UNRELIABLE
-    size, count = fit.problem.design.shape
-    allowed = max(int(_REFIT_BUDGET / max(fit.work + 4 * count * size**2, _LEAST_WORK)), 1)
+    allowed = max(int(_REFIT_BUDGET / max(fit.work, _LEAST_WORK)), 1)
     for row in doubtful[np.lexsort((log_cpo[doubtful], -np.minimum(error[doubtful], 0.9)))][:allowed]:
         try:
             log_cpo[row], pit[row] = _refit(model, fit, int(row))
@@ -41,13 +43,14 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> np.ndarray:
     flags[is_outlier & (flags < OUTLIER)] = OUTLIER
     is_constant = (rows["variance_log"] == 0) & (np.abs(log_cpo - rows["plug_in"]) < 1e-9)
     flags[is_constant] = CONSTANT
-    return flags
+    return flags, min(allowed, len(doubtful))
 
 
 def _refit(model: Model, fit: Approximation, row: int) -> tuple[float, float]:
     """CPO is p(y) / p(y without the row)."""
     problem = fit.problem
-    lattice, latent = without_row(model, fit, row)
+    refit = without_row(model, fit, row)
+    lattice, latent = refit.lattice, refit.latent
     predictor = project(latent, problem.design[:, [row]].copy(), problem.offset[row : row + 1])
     parameters = np.array([point.parameters for point in lattice.points])
     pit = predictive_cdf(problem.likelihood, parameters, problem.y[row], problem.extra[row], predictor)

@@ -8,30 +8,36 @@ from posterity_engine.errors import Notice, quoted
 from posterity_engine.inla.approximate import Approximation
 from posterity_engine.inla.points import REFINED
 from posterity_engine.model.model import Model
+from posterity_engine.posterior.columns import Columns
 
-_LARGEST_SKEW = 0.6
-_LARGEST_UNREFINED = 0.01
+# Set from where simulated fits begin to miss the true posterior; `make accuracy` measures how well they hold.
+_LARGEST_WIDENING, _LARGEST_SKEW, _LARGEST_UNREFINED = 0.24, 0.95, 0.01
+# A likelihood that is not log-concave can have a plateau, which the corrections barely see.
+_LARGEST_WIDENING_NOT_CONCAVE = 0.05
 
 
-def check_approximation(model: Model, fit: Approximation) -> tuple[dict[str, Any], list[Notice]]:
+def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tuple[dict[str, Any], list[Notice]]:
     weight = fit.posterior.latent.weight
-    skew = np.abs(weight @ fit.posterior.coefficients.skew)
+    coefficient_skew = np.abs(weight @ fit.posterior.coefficients.skew)
+    skew = float(max(coefficient_skew.max(), np.abs(rows["predictor_skew"]).max()))
+    widening = float(weight @ fit.widening)
     unrefined = float(weight @ [point.status != REFINED for point in fit.points])
+    largest_widening = _LARGEST_WIDENING if model.family.is_log_concave(model.link) else _LARGEST_WIDENING_NOT_CONCAVE
     reason = None
     if unrefined > _LARGEST_UNREFINED:
         reason = "its refinement did not converge"
-    elif skew.max() > _LARGEST_SKEW:
-        reason = f"the posterior of {quoted(model.names[skew.argmax()])} is far from normal (skewness {skew.max():.2f})"
+    elif not (skew <= _LARGEST_SKEW and widening <= largest_widening):
+        reason = f"the posterior is too far from normal, above all for {quoted(model.names[coefficient_skew.argmax()])}"
     check = {
         "reliable": reason is None,
         "reason": reason,
-        "largest_skewness": float(skew.max()),
+        "largest_skewness": skew,
+        "variance_correction": widening,
         "unrefined_weight": unrefined,
         "points": len(fit.lattice.points),
-        "modes": max(len(fit.peaks), 1),
     }
     detail = (
-        f"The approximation may be inaccurate, most of all in the tails: {reason}. More informative priors, or fewer "
+        f"The approximation may be inaccurate, chiefly in the tails: {reason}. More informative priors, or fewer "
         "terms for these data, usually mend it."
     )
     return check, [Notice(code="approximation_unreliable", detail=detail)] if reason else []

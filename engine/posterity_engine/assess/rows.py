@@ -7,7 +7,7 @@ from posterity_engine.compiled.arrays import Floats
 from posterity_engine.inla.approximate import Approximation
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns, gather
-from posterity_engine.posterior.latent import project
+from posterity_engine.posterior.latent import Latent, project
 from posterity_engine.posterior.predict import expected_columns
 from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOISE_VARIANCE
 
@@ -18,22 +18,26 @@ def assess_rows(model: Model, fit: Approximation) -> Columns:
     posterior, problem = fit.posterior, fit.problem
     likelihood, parameters, weight = posterior.likelihood, posterior.parameters, posterior.latent.weight
     observed, is_edge, medians = model.response.observed(model.family), _is_edge(fit), _medians(model, fit)
+    plain_latent = None if fit.plain_root is None else Latent.normal(weight, posterior.latent.mean, fit.plain_root)
 
     def of_piece(piece: slice) -> Columns:
         y, extra = problem.y[piece], problem.extra[piece]
-        predictor = project(posterior.latent, np.ascontiguousarray(problem.design[:, piece]), problem.offset[piece])
+        design, offset = np.ascontiguousarray(problem.design[:, piece]), problem.offset[piece]
+        predictor = project(posterior.latent, design, offset)
         fitted, moments = expected_columns("fitted", posterior, predictor, extra, model.request.quantiles)
         if likelihood.is_normal:
             terms = cavities.normal_terms(parameters, y, extra, predictor)
         else:
             sites = np.array([[q.shift[piece], q.precision[piece], q.third[piece]] for q in (p.q for p in fit.points)])
-            terms = cavities.site_terms(likelihood, parameters, y, extra, predictor, sites)
+            plain_sd = predictor.sd if plain_latent is None else project(plain_latent, design, offset).sd
+            terms = cavities.site_terms(likelihood, parameters, y, extra, predictor, sites, plain_sd)
         with np.errstate(all="ignore"):
             return {
                 **fitted,
                 "residual": observed[piece] - moments[FITTED_MEAN],
                 "pearson_residual": (y - moments[NEW_MEAN]) / np.sqrt(moments[NOISE_VARIANCE]),
                 "plug_in": cavities.log_likelihoods(likelihood, medians, y, extra, weight @ predictor.mean),
+                "predictor_skew": weight @ predictor.skew,
                 **_integrate(terms, weight, is_edge),
             }
 

@@ -16,7 +16,7 @@ def _gauss_hermite(count: int) -> tuple[Floats, Floats]:
 
 
 def _trapezoid(step: float, reach: float) -> tuple[Floats, Floats]:
-    nodes = step * np.arange(-round(reach / step), round(reach / step) + 1)
+    nodes = np.linspace(-reach, reach, 2 * round(reach / step) + 1)
     weights = np.exp(-0.5 * nodes**2)
     return nodes, weights / weights.sum()
 
@@ -36,21 +36,30 @@ _MOMENT_WIDTHS = np.array([-1.0, -1.0, 0.03, 0.12, 0.3, 0.6, 1.3, 4.0])
 _PROBABILITY_WIDTHS = np.array([0.1, 0.25, 0.4, 0.6, 0.9, 1.3, 3.0, 10.0])
 
 
+RULE_COUNT = len(_RULES)
+
+
 @inlined
-def _rule(widths: Floats, width: float) -> tuple[int, int]:
+def _level(widths: Floats, width: float) -> int:
     level = 0
-    while level < len(widths) and not width <= widths[level]:
-        level += 1
+    for widest in widths:
+        level += not width <= widest
+    return level
+
+
+@inlined
+def nodes_of(level: int) -> tuple[int, int]:
+    """The range of NODES and WEIGHTS that a rule takes up."""
     return _STARTS[level], _STARTS[level + 1]
 
 
 @inlined
-def moment_rule(width: float) -> tuple[int, int]:
-    """The range of NODES and WEIGHTS that gives the first three moments of a nearly normal density."""
-    return _rule(_MOMENT_WIDTHS, width)
+def moment_level(width: float) -> int:
+    """The rule that gives the first three moments of a nearly normal density."""
+    return _level(_MOMENT_WIDTHS, width)
 
 
 @inlined
 def probability_rule(width: float) -> tuple[int, int]:
     """The range of NODES and WEIGHTS that averages a distribution function."""
-    return _rule(_PROBABILITY_WIDTHS, width)
+    return nodes_of(_level(_PROBABILITY_WIDTHS, width))

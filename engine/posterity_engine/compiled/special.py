@@ -1,6 +1,7 @@
 """Special functions for kernels. The normal and gamma ones vectorise; the incomplete integrals are SciPy's."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -19,7 +20,7 @@ _STIRLING_FROM = 10.0
 def _mills_coefficients() -> list[float]:
     """(x + pivot) times Mills's ratio is smooth in t = (x - pivot) / (x + pivot), so interpolate it on [-1, 1]."""
 
-    def scaled_ratio(t: np.ndarray) -> np.ndarray:
+    def scaled_ratio(t: Any) -> Any:
         x = _MILLS_PIVOT * (1 + t) / (1 - t)
         return (x + _MILLS_PIVOT) * math.sqrt(math.pi / 2) * erfcx(x / math.sqrt(2))
 

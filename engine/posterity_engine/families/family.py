@@ -34,6 +34,7 @@ class Parameter:
     # The powers with which the likelihood vanishes as the parameter goes to 0 and to infinity, from the number of
     # rows, the number of coefficients with flat priors, and the design's rank. They say which moments exist.
     tail_powers: Callable[[float, int, int], tuple[float, float]]
+    noise_power: float = 0.0  # the noise's sd goes as this power of the parameter, if it can vanish at all
     is_sd: bool = False
 
 
@@ -80,6 +81,7 @@ class Family:
     lowest: float = 0.0
     counts_successes: bool = False  # y is out of `extra` trials, and may be given as a factor or by cbind()
     normal_under_identity: bool = False
+    is_log_concave: Callable[[Link], bool] = lambda link: True  # in the predictor
     _loops: dict[str, list[Compiled]] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -66,6 +66,7 @@ GAMMA = Family(
                 "inla": {"dist": "gamma", "shape": 1.0, "rate": 0.01},
             },
             tail_powers=lambda rows, flat, rank: (rows - flat, math.inf if rows > rank else 0.0),
+            noise_power=-0.5,
         ),
     ),
     default_extra=np.log,

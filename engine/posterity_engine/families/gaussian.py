@@ -73,10 +73,12 @@ GAUSSIAN = Family(
                 "flat": {"dist": "flat"},
             },
             tail_powers=lambda rows, flat, rank: (math.inf if rows > rank else 0.0, rows - flat),
+            noise_power=1.0,
             is_sd=True,
         ),
     ),
     known_column=KnownColumn("se", "positive", lambda se: se > 0, math.nan, replaces="sigma"),
     lowest=-math.inf,
     normal_under_identity=True,
+    is_log_concave=lambda link: link is IDENTITY,
 )

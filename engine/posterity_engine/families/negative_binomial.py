@@ -1,6 +1,6 @@
 """y ~ negative binomial with the given mean and variance mean + mean² / size.
 
-With p = mean / (mean + size), the density is a binomial one in y successes and `size` failures, times size / (y + size).
+With p = mean / (mean + size), it is a binomial density of y successes and `size` failures, times size / (y + size).
 """
 
 import math

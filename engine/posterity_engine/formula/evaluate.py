@@ -1,5 +1,6 @@
 """The values of a formula's variables on some rows, from a fixed table of operators and functions."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -152,9 +153,13 @@ class Evaluator:
             raise InputError("level_per_row", detail, column=name)
         spellings: dict[str, str] = {}
         for level in factor.levels:
-            other = spellings.setdefault(" ".join(level.casefold().split()), level)
+            other = spellings.setdefault(
+                " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip("."), level
+            )
             if other != level:
-                detail = f"{quoted(name)} has the levels {listed([other, level])}, which differ only by case or spaces."
+                detail = (
+                    f"{quoted(name)} has the near-identical levels {listed([other, level])}, which are fitted apart."
+                )
                 self.notices.append(Notice(code="similar_levels", detail=detail))
                 return
 

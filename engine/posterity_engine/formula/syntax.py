@@ -53,7 +53,8 @@ class FormulaError(Exception):
     def located(self, formula: str) -> InputError:
         start = max(self.position - 40, 0)
         excerpt = re.sub(r"\s", " ", formula[start : self.position + 40])
-        detail = f"{self.reason} At character {self.position + 1} of the formula:\n{excerpt}\n{' ' * (self.position - start)}^"
+        pointer = " " * (self.position - start) + "^"
+        detail = f"{self.reason} At character {self.position + 1} of the formula:\n{excerpt}\n{pointer}"
         return InputError(self.code, detail, field="formula", position=self.position + 1)
 
 

@@ -1,5 +1,6 @@
 """Transforms that learn from the fitted rows. What they learn is plain JSON, and is all that new rows need."""
 
+import itertools
 import math
 
 import numpy as np
@@ -30,6 +31,6 @@ def learn_polynomial(values: Floats, weight: Floats, degree: int) -> list[list[f
 def apply_polynomial(values: Floats, steps: list[list[float]]) -> Floats:
     """One row of the result per degree."""
     basis = [np.zeros_like(values), np.full_like(values, 1 / steps[0][1])]
-    for (_, previous_norm), (centre, norm) in zip(steps, steps[1:], strict=False):
+    for (_, previous_norm), (centre, norm) in itertools.pairwise(steps):
         basis.append(((values - centre) * basis[-1] - previous_norm * basis[-2]) / norm)
     return np.array(basis[2:])

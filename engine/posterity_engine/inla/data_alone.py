@@ -15,7 +15,9 @@ from posterity_engine.model.model import Model
 # x is measured in large effects, so these are free of units. The ridge lets a diverging fit stop; along a direction
 # with less information than _COLLAPSED, the likelihood has levelled off instead of turning down.
 _RIDGE_ROOT, _TOLERANCE, _COLLAPSED = 1e-6, 1e-10, 1e-6
-_LOG_RANGE = 30.0
+_LOG_RANGE, _OPEN_FROM = 64.0, 16.0
+# Noise below this share of the response cannot be told from the rounding of the fit.
+_ROUNDING = 3e-14
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def fit_data_alone(model: Model, problem: Problem) -> DataAlone:
 def _least_squares(model: Model, problem: Problem) -> Floats:
     """Of the link of y, by projection: the design is orthogonal."""
     target = model.link.apply(model.family.start_mean(problem.y, problem.extra, model.link)) - problem.offset
-    return problem.design @ (problem.weight * target) / (problem.weight.sum() * model.predictor_scale.unit**2)
+    return problem.design @ (problem.weight * target) / (max(problem.weight.sum(), 1) * model.predictor_scale.unit**2)
 
 
 def _maximise(problem: Problem, keeps_prior: np.ndarray, parameters: Floats, start: Floats) -> tuple[Floats, Floats]:
@@ -84,25 +86,46 @@ def _names_along(model: Model, directions: Floats) -> list[str]:
 
 
 def _estimate_parameters(model: Model, problem: Problem, eta: Floats, units: Floats) -> Floats:
-    """Bisects each score. The size of the response bounds how small a residual can be told from rounding."""
+    """Where the data alone set no limit, a parameter stays at its unit."""
     parameters = units.copy()
+    spare_rows = problem.weight.sum() - len(problem.design) + model.basis.unseen.shape[1]
     for index, hyperparameter in enumerate(model.hyperparameters):
-        if hyperparameter.fixed:
-            parameters[index] = hyperparameter.fixed
+        if hyperparameter.fixed or spare_rows <= 0:
+            parameters[index] = hyperparameter.fixed or units[index]
             continue
-        low, high = math.log(units[index]) - 1.3 * _LOG_RANGE, math.log(units[index]) + _LOG_RANGE
-        while high - low > 0.02:
-            middle = (low + high) / 2
-            parameters[index] = math.exp(middle)
-            low, high = (middle, high) if total_score(problem, eta, parameters, index) > 0 else (low, middle)
-        is_exact = hyperparameter.is_sd and parameters[index] < 1e-14 * np.abs(problem.y).max() + 1e-15 * units[index]
-        spare_rows = problem.weight.sum() - len(problem.design) + model.basis.unseen.shape[1]
-        if is_exact and spare_rows > 0 and hyperparameter.prior_powers[0] <= spare_rows + 1e-6:
+        estimate, power = _solve_score(problem, eta, parameters, index), hyperparameter.noise_power
+        rounding = _ROUNDING * (np.abs(problem.y / problem.extra).max() if hyperparameter.is_sd else 1.0)
+        is_exact = estimate**power <= max(rounding, _ROUNDING * units[index] ** power)
+        # With no noise left, the likelihood grows as noise^-spare_rows, and only a prior that falls faster holds it.
+        if is_exact and hyperparameter.prior_powers[power < 0] <= spare_rows * abs(power) + 1e-6:
             detail = (
-                f"The formula fits the response exactly, so the posterior of {quoted(hyperparameter.name)} piles up "
-                "at 0. Remove the term that gives the response away, or give it a `fixed` prior."
+                f"The formula fits the response exactly, so {quoted(hyperparameter.name)} has no noise to measure. "
+                "Remove the term that gives the response away, or give it a `fixed` prior."
             )
             raise FitError("improper_posterior", detail)
-        if is_exact or not abs(middle - math.log(units[index])) < 0.7 * _LOG_RANGE + 20 * hyperparameter.is_sd:
-            parameters[index] = units[index]  # the data alone set no limit
+        is_open = is_exact or (not power and abs(math.log(estimate)) > _OPEN_FROM)
+        parameters[index] = units[index] if is_open else estimate
     return parameters
+
+
+def _solve_score(problem: Problem, eta: Floats, parameters: Floats, index: int) -> float:
+    """Steps out from the parameter's value until the score changes sign, then bisects, on the log scale."""
+    trial = parameters.copy()
+
+    def score(log_ratio: float) -> float:
+        trial[index] = parameters[index] * math.exp(log_ratio)
+        return total_score(problem, eta, trial, index)
+
+    near, near_score = 0.0, score(0.0)
+    far = math.copysign(1.0, near_score)
+    while (far_score := score(far)) * near_score > 0 and abs(far) < _LOG_RANGE:
+        near, near_score, far = far, far_score, 2 * far
+    if not far_score * near_score < 0:
+        return float(trial[index] if near_score else parameters[index])
+    while abs(far - near) > 0.1:
+        middle = (near + far) / 2
+        if (found := score(middle)) * near_score > 0:
+            near, near_score = middle, found
+        else:
+            far, far_score = middle, found
+    return float(parameters[index] * math.exp(near + (far - near) * near_score / (near_score - far_score)))

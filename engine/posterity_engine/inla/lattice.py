@@ -17,10 +17,11 @@ from posterity_engine.inla.peaks import NEGLIGIBLE, Peak
 
 _MOST_POINTS = 400
 _HALVINGS = 6
+_EVIDENCE_DEPTH = 5.5
 # A second difference of the log density beyond this means that the points are over 1.8 sds apart.
 _COARSEST_BEND = 3.3
 # Points that are cheaper than this many multiplications are evaluated several at a time.
-_CHEAP = 300_000
+_CHEAP = 30_000
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,15 @@ def single_point(conditional: Conditional, x: Floats, control: Control) -> Latti
     return Lattice(points, 1.0)
 
 
-def integrate(conditional: Conditional, peaks: list[Peak], control: Control) -> Lattice:
+def integrate(conditional: Conditional, peaks: list[Peak], control: Control, for_evidence: bool) -> Lattice:
+    """`for_evidence` stops where the mass ends, and leaves out the tails that only moments need."""
     sd = min(peak.sd for peak in peaks)
     step = 1.5 * sd / (1 + 3 * sd)  # a wide posterior is further from normal, and needs closer points
     for _ in range(_HALVINGS):
         sides = [(peak, direction) for peak in peaks for direction in (1, -1)]
 
         def walk(side: tuple[Peak, int], step: float = step) -> dict[int, Point]:
-            return _walk(conditional, peaks[0].t, step, *side, control)
+            return _walk(conditional, peaks[0].t, step, *side, control, for_evidence)
 
         found: dict[int, Point] = {}
         for points in control.map(walk, sides, 4 * conditional.work):
@@ -78,18 +80,26 @@ def integrate(conditional: Conditional, peaks: list[Peak], control: Control) -> 
 
 
 def _walk(
-    conditional: Conditional, origin: float, step: float, peak: Peak, direction: int, control: Control
+    conditional: Conditional,
+    origin: float,
+    step: float,
+    peak: Peak,
+    direction: int,
+    control: Control,
+    for_evidence: bool,
 ) -> dict[int, Point]:
     """One side of a peak, until the density is negligible even when weighted as for the highest moment reported."""
     free = conditional.free
     assert free is not None
     powers = (2, 1) if direction > 0 else (-4, -2) if free.is_sd else ()
-    power = next((each for each in powers if free.has_moment(each)), 0)
+    power = 0 if for_evidence else next((each for each in powers if free.has_moment(each)), 0)
+    # The left side starts one step off the peak, so its own highest point is up to 1.2 below it.
+    depth = (_EVIDENCE_DEPTH if for_evidence else NEGLIGIBLE) - 1.2 * (direction < 0)
     first = round((peak.t - origin) / step) - (direction < 0)
     points: dict[int, Point] = {}
     x, highest, highest_weighted = peak.x, -math.inf, -math.inf
     while len(points) < _MOST_POINTS:
-        count = 6 if conditional.work < _CHEAP else 1 if points else 3
+        count = 6 if conditional.work < _CHEAP else 1 if points else 2
         indices = first + direction * np.arange(len(points), len(points) + count)
         for index, point in zip(indices.tolist(), conditional.evaluate(origin + step * indices, x, True), strict=True):
             control.check()
@@ -98,8 +108,6 @@ def _walk(
             points[index], x = point, point.q.mean
             weighted = point.log_posterior + power * math.log(free.value(point.t))
             highest, highest_weighted = max(highest, point.log_posterior), max(highest_weighted, weighted)
-            # The left side starts one step off the peak, so its own highest point is up to 1.2 below it.
-            depth = NEGLIGIBLE - 1.2 * (direction < 0)
             if point.log_posterior < highest - depth and weighted < highest_weighted - depth:
                 return points
     raise _uncovered(conditional, "is improper, or too nearly so to integrate")

@@ -7,11 +7,13 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import FitError, quoted
-from posterity_engine.inla.conditional import Conditional, Point
+from posterity_engine.inla.conditional import Conditional
 
 # Posterior mass more than this far down in log density is left out: 4.6 sds of a normal, 3 in 100,000 of it.
 NEGLIGIBLE = 10.5
-_WIDEST_SD = 2.0
+_WIDEST_SD, _LONGEST_STEP = 2.0, 3.0
+# A bracket whose ends are less than this far down in log density is within about two sds of the peak.
+_LOCAL_DROP = 3.0
 _STENCIL = np.array([0.0, -1.0, 1.0])
 _SCAN = 0.5 * np.arange(1, 81)
 
@@ -36,30 +38,30 @@ def find_peaks(conditional: Conditional, t: float, x: Floats) -> list[Peak]:
     return [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - NEGLIGIBLE]
 
 
-def climb(conditional: Conditional, t: float, sd: float, x: Floats) -> Peak:
-    """Newton's method on differences, in a trust region. It ends only where a parabola confirms a maximum."""
-    best: Point | None = None
-    reach = 1.0
-    for _ in range(100):
-        centre, left, right = conditional.evaluate(t + sd * _STENCIL, x, refine=False)
-        if best and centre.log_posterior < best.log_posterior - 1e-3:
-            reach = abs(t - best.t) / 2
-            t, sd = (t + best.t) / 2, min(sd, reach)
-            continue
-        if centre.log_posterior == -math.inf:
+def climb(conditional: Conditional, t: float, gap: float, x: Floats) -> Peak:
+    """Brackets a maximum, then narrows the bracket until a parabola through it describes the peak."""
+    points = conditional.evaluate(t + gap * _STENCIL, x, refine=False)
+    for attempt in range(100):
+        points.sort(key=lambda point: point.t)
+        top = max(range(len(points)), key=lambda index: points[index].log_posterior)
+        best = points[top]
+        if best.log_posterior == -math.inf:
             break
-        best, x = centre, centre.q.mean
-        slope = (right.log_posterior - left.log_posterior) / (2 * sd)
-        curvature = (2 * centre.log_posterior - left.log_posterior - right.log_posterior) / sd**2
-        if not math.isfinite(curvature):
-            sd /= 4
-            continue
-        curvature = max(curvature, _WIDEST_SD**-2)
-        step, new_sd = slope / curvature, curvature**-0.5
-        if abs(step) < 0.5 * new_sd and 0.2 * new_sd < sd < 2 * new_sd:
-            return Peak(t + step, new_sd, x, centre.log_posterior + 0.5 * slope * step)
-        t += max(-reach, min(reach, step))
-        sd, reach = max(0.5 * new_sd, 0.1 * sd), reach * 2 if abs(step) > reach else reach
+        if top in (0, len(points) - 1):
+            t = best.t + max(-_LONGEST_STEP, min(_LONGEST_STEP, 3 * (best.t - points[top - 1 if top else 1].t)))
+        else:
+            sides = [
+                (best.log_posterior - each.log_posterior, each.t - best.t) for each in points[top - 1 : top + 2 : 2]
+            ]
+            (left_drop, left), (right_drop, right) = sides
+            curvature = max(2 * (right_drop / right - left_drop / left) / (right - left), _WIDEST_SD**-2)
+            step, sd = right / 2 - right_drop / right / curvature, curvature**-0.5
+            if max(left_drop, right_drop) < _LOCAL_DROP:
+                return Peak(best.t + max(left, min(right, step)), sd, best.q.mean, best.log_posterior)
+            is_useful = attempt % 2 and left < step < right and abs(step) > 0.5 * sd
+            t = best.t + (step if is_useful else 0.38 * max(sides)[1])
+        points += conditional.evaluate(np.array([t]), best.q.mean, refine=False)
+        points = points[max(top - 1, 0) : top + 2] + points[max(top + 2, len(points) - 1) :]
     assert conditional.free is not None
     raise FitError(
         "no_convergence",
@@ -79,7 +81,7 @@ def _scan(conditional: Conditional, peak: Peak, direction: int) -> list[Peak]:
         if point.log_posterior == -math.inf:
             break
         if is_rising and point.log_posterior < previous:
-            return [climb(conditional, ts[index - 1], peak.sd, x)]
+            return [climb(conditional, ts[index - 1], 0.5, x)]
         is_rising = point.log_posterior > previous
         x, previous = point.q.mean, point.log_posterior
         could_reach = previous + conditional.prior_penalty(point) + prior_gain[index]

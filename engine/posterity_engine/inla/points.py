@@ -10,13 +10,13 @@ from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper, kernel
 from posterity_engine.inla.newton import expand, find_mode
 from posterity_engine.inla.problem import Expansion, Gaussian, Problem, expand_prior, total_log_constant
-from posterity_engine.inla.propagation import propagate
+from posterity_engine.inla.propagation import CONVERGED, DIVERGED, propagate
 from posterity_engine.linalg.dense import dot, invert_cholesky, log_diagonal, solve
 from posterity_engine.linalg.rows import block_predictor
 
 # How far a point got.
-FAILED, LAPLACE, REFINED = range(3)
-_DAMPINGS = (1.0, 0.5, 0.15)
+FAILED, UNREFINED, REFINED = range(3)
+_DAMPINGS = (1.0, 0.5, 0.2, 0.07)
 
 
 class Points(NamedTuple):
@@ -65,12 +65,12 @@ def laplace_points(
                 out.status[k] = FAILED
                 break
             _copy(q.mean, mode)
-            evidence, out.status[k] = at_mode + log_diagonal(q.root), LAPLACE
+            evidence, out.status[k] = at_mode + log_diagonal(q.root), UNREFINED
             if not refine or attempt == len(_DAMPINGS):
                 break
-            evidence, converged = propagate(problem, parameters[k], _DAMPINGS[attempt], q, at)
-            if converged:
-                out.status[k] = REFINED
+            evidence, ending = propagate(problem, parameters[k], _DAMPINGS[attempt], q, at)
+            if ending != DIVERGED:
+                out.status[k] = REFINED if ending == CONVERGED else UNREFINED
                 break
         out.log_evidence[k] = evidence + total_log_constant(problem, parameters[k])
 

@@ -13,33 +13,36 @@ from posterity_engine.linalg.rows import block_predictor, block_variance
 
 # Converged once an undamped sweep would move the mean by less than this many sds, and each sd by this share.
 _TOLERANCE = 4e-3
-_SWEEPS = 15
+_SWEEPS = 60
+
+DIVERGED, STILL_MOVING, CONVERGED = range(3)
 
 
 @helper
-def propagate(problem: Problem, parameters: Floats, damping: float, q: Gaussian, at: Expansion) -> tuple[float, bool]:
-    """Sweeps until q's marginals have the tilted moments. Returns log p(y) less its constants, and if it converged."""
+def propagate(problem: Problem, parameters: Floats, damping: float, q: Gaussian, at: Expansion) -> tuple[float, int]:
+    """Sweeps until q's marginals have the tilted moments. Returns log p(y) less its constants, and how it ended."""
     size = len(q.mean)
     step, previous_root = np.empty(size), np.empty(size)
-    smallest_change, evidence = math.inf, -math.inf
-    for _ in range(int(_SWEEPS / damping)):
+    smallest_change, stalled, evidence = math.inf, 0, -math.inf
+    for _ in range(_SWEEPS):
         if problem.stop[0]:
-            break
+            return evidence, DIVERGED
         evidence = _sweep(problem, parameters, damping, q, at) + log_diagonal(q.root)
         for j in range(size):
             previous_root[j] = q.root[j, j]
         if not invert_cholesky(at.hessian, q.root):
-            break
+            return evidence, DIVERGED
         change = math.sqrt(solve(q.root, at.gradient, step))
         for j in range(size):
             q.mean[j] += step[j]
             change = max(change, abs(q.root[j, j] / previous_root[j] - 1.0))
-        if not (math.isfinite(evidence) and change < 2.0 * smallest_change):
-            break
+        stalled = 0 if change < smallest_change else stalled + 1
+        if not math.isfinite(evidence + change) or stalled * damping > 2.0:
+            return evidence, DIVERGED
         if change < _TOLERANCE * damping:
-            return evidence, True
+            return evidence, CONVERGED
         smallest_change = min(smallest_change, change)
-    return evidence, False
+    return evidence, STILL_MOVING
 
 
 @helper

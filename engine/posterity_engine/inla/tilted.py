@@ -8,7 +8,7 @@ from posterity_engine.compiled.arrays import BLOCK, Floats
 from posterity_engine.compiled.elementary import exp, log
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper
-from posterity_engine.compiled.quadrature import LOG_WEIGHTS, NODES, moment_rule
+from posterity_engine.compiled.quadrature import LOG_WEIGHTS, NODES, moment_level, nodes_of
 from posterity_engine.families.callbacks import Likelihood
 
 # The rows of the result. The first four are of z = (η - mean) / sd, and the last three of the log kernel l.
@@ -43,7 +43,7 @@ def tilt(
         width = max(width, sd[i] * likelihood.bend)
         if with_likelihood:  # exp(l) itself is then averaged, and it is steep at an influential row
             width = max(width, 0.2 * (abs(slope[i]) * sd[i] + math.sqrt(abs(precision[i])) * sd[i]))
-    first, last = moment_rule(width)
+    first, last = nodes_of(moment_level(width))
     out[:_ETA] = 0.0
     invoke(likelihood.log_kernel, (count, y, extra, mean, parameters, out[_AT_MEAN]))
     eta, at_node = out[_ETA], out[_AT_NODE]

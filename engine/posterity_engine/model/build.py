@@ -127,7 +127,8 @@ def _assign_rows(
         is_dropped |= nulls
     notices = []
     if is_dropped.any():
-        detail = f"{is_dropped.sum()} rows with a null in a used column were dropped; the first is {row_name(int(is_dropped.argmax()))}."
+        first = row_name(int(is_dropped.argmax()))
+        detail = f"{is_dropped.sum()} of the rows had a null in a used column and were dropped; the first is {first}."
         notices.append(Notice(code="rows_dropped", detail=detail))
     return ~is_dropped & ~lacks_response, ~is_dropped & lacks_response, notices
 
@@ -173,10 +174,8 @@ def _priors(
         if key not in keys:
             reason = f"matches nothing.{suggestion(key, keys)} The names are {listed(keys, 200)}."
             refuse_prior(key, reason, "unknown_prior")
-    for name in set(names) & set(hyperparameter_names):
-        detail = f"A coefficient and a parameter of the family are both named {quoted(name)}."
-        if name in stated:
-            refuse_prior(name, f"is ambiguous. {detail} Write the term as I({name}).")
+        if key in names and key in hyperparameter_names:
+            refuse_prior(key, f"could be for a coefficient or for the family's parameter. Write the term as I({key}).")
     coefficients = choose_priors(names, stated, request.default_priors)
     free, flat = int((~has_dist(coefficients, "fixed")).sum()), int(has_dist(coefficients, "flat").sum())
     if not free:

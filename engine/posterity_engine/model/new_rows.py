@@ -37,7 +37,7 @@ def read_new_rows(design: Design, selection: Selection, family: Family, known_co
     extra[unknown] = known.for_new_rows
     outcome = "is null" if np.isnan(known.for_new_rows) else f"takes them to be {known.for_new_rows:g}"
     detail = (
-        f"{unknown.sum()} rows to predict in `{selection.source}` do not give their {quoted(known_column or known.field)}, "
-        f"so their `response` {outcome}. Their `expected` is not affected."
+        f"{unknown.sum()} rows to predict in `{selection.source}` do not give their "
+        f"{quoted(known_column or known.field)}, so their `response` {outcome}. Their `expected` is not affected."
     )
     return NewRows(rows, extra, [Notice(code=f"unknown_{known.field}", detail=detail)])

@@ -87,7 +87,7 @@ def read_response(
     requirement = f"{family.support} for the {family.name} family"
     selection.refuse_unless(family.in_support(y, extra), "invalid_response", node.title, y, requirement)
     selection.refuse_unless(np.abs(y) < _LARGEST, "invalid_response", node.title, y, "below 1e100 in size")
-    return Response(np.require(y, requirements="CW"), np.require(extra, requirements="CW"), weight, success_level)
+    return Response(np.require(y, requirements="W"), np.require(extra, requirements="W"), weight, success_level)
 
 
 def _is_boolean(node: Node, evaluator: Evaluator) -> bool:

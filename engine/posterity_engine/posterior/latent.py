@@ -26,6 +26,10 @@ class Latent(NamedTuple):
     skew_rows: Matrix  # (size, kept rows)
     third: Matrix  # (points, kept rows)
 
+    @classmethod
+    def normal(cls, weight: Vector, mean: Matrix, root: Stack) -> "Latent":
+        return cls(weight, mean, root, np.zeros((mean.shape[1], 0)), np.zeros((len(mean), 0)))
+
 
 @kernel
 def project(latent: Latent, design: MatrixIn, offset: VectorIn) -> Mixture:

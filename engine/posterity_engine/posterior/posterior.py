@@ -67,7 +67,7 @@ class Posterior:
         if header["version"] != FORMAT_VERSION:
             raise FitError("unknown_format", f"This fit is stored in format {header['version']}, from a later version.")
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in header["shapes"]])
-        pieces = np.split(np.array(table["values"]), ends[:-1])
+        pieces = np.split(table["values"].to_numpy().copy(), ends[:-1])
         arrays = (piece.reshape(shape) for piece, shape in zip(pieces, header["shapes"], strict=True))
 
         def take(count: int) -> list[Floats]:

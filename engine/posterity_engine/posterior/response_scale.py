@@ -8,7 +8,15 @@ import numpy as np
 from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper, inlined, kernel
-from posterity_engine.compiled.quadrature import MOST_NODES, NODES, WEIGHTS, moment_rule, probability_rule
+from posterity_engine.compiled.quadrature import (
+    MOST_NODES,
+    NODES,
+    RULE_COUNT,
+    WEIGHTS,
+    moment_level,
+    nodes_of,
+    probability_rule,
+)
 from posterity_engine.compiled.special import normal_cdf
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.posterior.mixture import Mixture, block_shapes, warp, warp_shape
@@ -45,7 +53,7 @@ def response_moments(likelihood: Likelihood, parameters: MatrixIn, extra: Vector
         work[5],
         work[6:],
     )
-    heaviest = 0
+    weight, levels, heaviest = np.empty(BLOCK), np.empty(BLOCK, np.int64), 0
     for k in range(points):
         heaviest = k if predictor.weight[k] > predictor.weight[heaviest] else heaviest
     for start in range(0, total, BLOCK):
@@ -58,19 +66,23 @@ def response_moments(likelihood: Likelihood, parameters: MatrixIn, extra: Vector
         )
         sums[:] = 0.0
         for k in range(points):
-            centre, sd, width = predictor.mean[k, start:], predictor.sd[k, start:], 0.0
+            centre, sd, used = predictor.mean[k, start:], predictor.sd[k, start:], 0
+            # Each row has the rule of its own width, so that its numbers do not depend on its neighbours.
             for i in range(count):
-                width = max(width, sd[i] * likelihood.bend, abs(shapes[0, k, i]))
-            first, last = moment_rule(width)
-            for node in range(first, last):
-                z, weight = NODES[node], predictor.weight[k] * WEIGHTS[node]
-                for i in range(count):
-                    eta[i] = centre[i] + sd[i] * _tamed_warp(z, shapes[0, k, i], shapes[1, k, i])
-                invoke(likelihood.moments, (count, known, eta, parameters[k], fitted, mean, variance))
-                _add_moments(fitted, fitted_origin, weight, count, sums[FITTED_MEAN], sums[FITTED_SD])
-                _add_moments(mean, new_origin, weight, count, sums[NEW_MEAN], sums[NEW_SD])
-                for i in range(count):
-                    sums[NOISE_VARIANCE, i] += weight * variance[i]
+                levels[i] = moment_level(max(sd[i] * likelihood.bend, abs(shapes[0, k, i])))
+                used |= 1 << levels[i]
+            for level in range(RULE_COUNT):
+                first, last = nodes_of(level)
+                for node in range(first, last if used >> level & 1 else first):
+                    for i in range(count):
+                        weight[i] = predictor.weight[k] * WEIGHTS[node] if levels[i] == level else 0.0
+                        z = NODES[node] if levels[i] == level else 0.0
+                        eta[i] = centre[i] + sd[i] * _tamed_warp(z, shapes[0, k, i], shapes[1, k, i])
+                    invoke(likelihood.moments, (count, known, eta, parameters[k], fitted, mean, variance))
+                    _add_moments(fitted, fitted_origin, weight, count, sums[FITTED_MEAN], sums[FITTED_SD])
+                    _add_moments(mean, new_origin, weight, count, sums[NEW_MEAN], sums[NEW_SD])
+                    for i in range(count):
+                        sums[NOISE_VARIANCE, i] += weight[i] * variance[i]
         for i in range(count):
             out[FITTED_MEAN, start + i] = fitted_origin[i] + sums[FITTED_MEAN, i]
             out[FITTED_SD, start + i] = math.sqrt(abs(sums[FITTED_SD, i] - sums[FITTED_MEAN, i] ** 2))
@@ -87,11 +99,11 @@ def _tamed_warp(z: float, a: float, t: float) -> float:
 
 
 @helper
-def _add_moments(values: Floats, origin: Floats, weight: float, count: int, first: Floats, second: Floats) -> None:
+def _add_moments(values: Floats, origin: Floats, weight: Floats, count: int, first: Floats, second: Floats) -> None:
     for i in range(count):
         distance = values[i] - origin[i]
-        first[i] += weight * distance
-        second[i] += weight * distance * distance
+        first[i] += weight[i] * distance
+        second[i] += weight[i] * distance * distance
 
 
 class _Row(NamedTuple):

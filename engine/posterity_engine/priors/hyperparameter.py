@@ -21,6 +21,7 @@ class Hyperparameter:
     def __init__(self, parameter: Parameter, prior: Prior, likelihood_powers: tuple[float, float]) -> None:
         self.name = parameter.name
         self.is_sd = parameter.is_sd
+        self.noise_power = parameter.noise_power
         self.prior = replace(prior, on=prior.on or "sd") if parameter.is_sd else prior
         quantities: dict[Any, tuple[int, bool]] = SD_QUANTITIES if parameter.is_sd else OTHER_QUANTITIES
         if self.prior.on not in quantities:
@@ -36,8 +37,8 @@ class Hyperparameter:
         self.prior_powers = (math.inf, math.inf) if self.fixed else self._prior_powers()
         self.tail_powers = (self.prior_powers[0] + likelihood_powers[0], self.prior_powers[1] + likelihood_powers[1])
         if min(self.tail_powers) < 1e-6:
-            side = "small" if self.tail_powers[0] < 1e-6 else "large"
-            reason = f"leaves the posterior improper: these data cannot rule out ever more {side} values. State a proper prior."
+            side = "smaller" if self.tail_powers[0] < 1e-6 else "larger"
+            reason = f"leaves the posterior improper: these data cannot rule out ever {side} values. Use a proper one."
             refuse_prior(self.name, reason, "improper_posterior")
 
     def value(self, t: Any) -> Any:

@@ -110,7 +110,12 @@ class Selection:
         return cells.cast(pa.float64(), safe=False).to_numpy()
 
     def factor(self, name: str) -> Factor:
-        return sorted_factor(self.cells(name))
+        cells = self.cells(name)
+        if cells.type == pa.float64():
+            values, requirement = cells.to_numpy() + 0.0, "sent as text: it has too many digits to be kept as a number"
+            self.refuse_unless(np.abs(values) < 2**53, "invalid_column", name, values, requirement)
+            cells = pa.array(values)
+        return sorted_factor(cells)
 
     def check_is_categorical(self, name: str, factor: Factor) -> None:
         """Refuse a text column that is really numbers, before it becomes a factor with a level for each."""

@@ -47,14 +47,14 @@ def read_text(text: str) -> pa.Table:
 
 
 def _delimiter(lines: list[str]) -> str:
-    """The one that splits the header, and the most rows like it."""
+    """The one that splits the header, and the most rows like it; or failing that the most rows, under a title."""
 
     def fit(delimiter: str) -> tuple[bool, int, int]:
         try:
             header, *rest = map(len, csv.reader(lines, delimiter=delimiter))
         except csv.Error as error:
             raise InputError("unreadable_table", f"The file is not CSV: {error}.") from error
-        return header > 1, rest.count(header), header
+        return header > 1, rest.count(header) if header > 1 else len(rest) - rest.count(1), header
 
     return max(_DELIMITERS, key=fit)
 
@@ -88,7 +88,7 @@ def _ragged_line(text: str, delimiter: str, width: int) -> str | None:
         return None
     return (
         f"Line {reader.line_num} has {len(row)} cells, but the first line has {width}: {quoted(delimiter.join(row))}. "
-        "The first line must name the columns, with no title above it, and a cell that holds the separator needs quotes."
+        "The first line must name the columns, with no title above it; a cell that holds the separator needs quotes."
     )
 
 
@@ -104,7 +104,9 @@ def _has_values(column: pa.ChunkedArray) -> bool:
 
 def _check_header(names: list[str]) -> None:
     if "" in names:
-        detail = f"Column {names.index('') + 1} has values but no name. The first line must name every column."
+        detail = (
+            f"Column {names.index('') + 1} has no name. The first line must name the columns, with no title above it."
+        )
         raise InputError("unreadable_table", detail)
     check_names(names)
 

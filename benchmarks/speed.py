@@ -1,0 +1,114 @@
+"""Times whole jobs over HTTP against `posterity serve`, on simulated data. Usage: make bench."""
+
+import io
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from posterity_engine.families import FAMILIES
+from servers import Api, serving
+
+SHAPES = [(100, 3), (10_000, 10), (1_000_000, 10), (20_000, 200)]
+
+
+def simulate(family: str, rows: int, slopes: int) -> pa.Table:
+    generator = np.random.default_rng(rows)
+    x = generator.normal(size=(slopes, rows)).round(4)
+    eta = generator.normal(0, 0.7 / np.sqrt(slopes), slopes) @ x
+    mean = {"gaussian": eta, "binomial": 1 / (1 + np.exp(-eta))}.get(family, np.exp(1 + eta))
+    y = FAMILIES[family].draw(generator, mean, np.ones(rows), np.array([2.0]))
+    return pa.table({"y": y, **{f"x{j}": column for j, column in enumerate(x)}})
+
+
+def as_csv(table: pa.Table) -> str:
+    file = io.BytesIO()
+    pyarrow.csv.write_csv(table, file)
+    return file.getvalue().decode()
+
+
+def seconds(work: Callable[[], Any], runs: int) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return statistics.median(once() for _ in range(runs))
+
+
+def run(api: Api, request: dict[str, Any]) -> dict[str, Any]:
+    job = api.call("POST", "/v1/jobs", request, Prefer="wait=110").json
+    assert job["status"] == "succeeded", job
+    assert job["result"]["diagnostics"]["approximation"]["reliable"]
+    return job
+
+
+def time_fit(api: Api, request: dict[str, Any], runs: int) -> str:
+    """With the worker's peak resident memory."""
+    worker = max(api.process.children(), key=lambda child: child.pid)
+    peak, finished = 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not finished.wait(0.02):
+            peak = max(peak, worker.memory_info().rss)
+
+    threading.Thread(target=watch).start()
+    taken = seconds(lambda: run(api, request), runs)
+    finished.set()
+    return f"{1000 * taken:.0f} ms" if taken < 0.2 else f"{taken:.2f} s, {peak / 2**20:.0f} MB"
+
+
+def time_fits(directory: Path) -> None:
+    print("| rows, slopes | " + " | ".join(FAMILIES) + " |\n" + "|---" * (len(FAMILIES) + 1) + "|")
+    for rows, slopes in SHAPES:
+        cells = []
+        for family in FAMILIES:
+            with tempfile.TemporaryDirectory(dir=directory) as data_dir, serving(data_dir, workers=1) as api:
+                table = simulate(family, rows, slopes)
+                data = {"columns": table.to_pydict()} if rows < 1000 else {"dataset": api.upload(as_csv(table))}
+                cells.append(
+                    time_fit(api, {"data": data, "formula": "y ~ .", "family": family}, 3 if rows > 10_000 else 15)
+                )
+        print(f"| {rows:,}, {slopes} | {' | '.join(cells)} |", flush=True)
+
+
+def time_transfers(directory: Path) -> None:
+    table = simulate("poisson", 1_000_000, 10)
+    text, model = as_csv(table), {"formula": "y ~ .", "family": "poisson"}
+    with serving(directory / "transfers") as api:
+        dataset, small = {"dataset": api.upload(text)}, {"columns": table[:1000].to_pydict()}
+        href = run(api, {**model, "data": dataset})["result"]["observations"]["href"]
+        inline = {**model, "data": {"columns": table[:100_000].to_pydict()}}
+        steps: dict[str, Callable[[], Any]] = {
+            f"upload a CSV of a million rows ({len(text) / 2**20:.0f} MB)": lambda: api.upload(text),
+            "fit 100,000 rows sent as inline JSON": lambda: run(api, inline),
+            "fit 1,000 rows and predict a million": lambda: run(
+                api, {**model, "data": small, "predict": {"data": dataset}}
+            ),
+            "read a page of 10,000 observations": lambda: api.get(f"{href}?offset=500000").json,
+            "download a million observations as Parquet": lambda: api.get(f"{href}?format=parquet"),
+            "download a million observations as CSV": lambda: api.get(f"{href}?format=csv"),
+        }
+        print("\n| step (poisson, 10 slopes) | time |\n|---|---|")
+        for name, work in steps.items():
+            print(f"| {name} | {seconds(work, 3):.2f} s |", flush=True)
+
+    def start() -> None:
+        with serving(directory / "transfers"):
+            pass
+
+    print(f"| start the service, kernels compiled | {seconds(start, 3):.2f} s |")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        time_fits(Path(scratch))
+        time_transfers(Path(scratch))

@@ -1,0 +1,113 @@
+"""Every registered family and link inherits these."""
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+from posterity_engine.assess.cavities import log_likelihoods
+from posterity_engine.compiled.intrinsics import invoke
+from posterity_engine.families import FAMILIES
+from reference import INVERSE_LINKS, distribution, log_density
+
+PAIRS = [(family, link) for family in FAMILIES.values() for link in family.links]
+call = numba.njit(lambda address, arguments: invoke(address, arguments))
+
+
+class Rows:
+    def __init__(self, family, link, parameter, rng):
+        self.family, self.link, self.parameters = family, link, np.array([parameter])
+        self.likelihood, self.count = family.likelihood(link), 300
+        self.eta = rng.uniform(-3, 1.5 if family.counts_successes else 6, self.count)
+        self.trials = rng.choice([1, 2, 7, 400], self.count) if family.counts_successes else np.ones(self.count)
+        self.mean = INVERSE_LINKS[link.name](self.eta)
+        self.truth = distribution(family.name, self.mean, parameter, self.trials)
+        self.y = self.truth.rvs(random_state=rng).astype(float)
+        self.extra = self.trials.astype(float) if family.counts_successes else family.default_extra(self.y)
+
+    def log_density(self, move=0.0, scale=1.0):
+        return log_likelihoods(self.likelihood, self.parameters * scale, self.y, self.extra, self.eta + move)
+
+    def derivatives(self, move=0.0):
+        slope, curvature = np.empty((2, self.count))
+        call(
+            self.likelihood.derivatives,
+            (self.count, self.y, self.extra, self.eta + move, self.parameters, slope, curvature),
+        )
+        return slope, curvature
+
+
+@pytest.fixture(
+    params=[(*pair, value) for pair in PAIRS for value in (0.4, 25.0)], ids=lambda p: f"{p[0].name}-{p[1].name}-{p[2]}"
+)
+def rows(request, rng):
+    return Rows(*request.param, rng)
+
+
+def test_density_matches_scipy(rows):
+    assert_allclose(rows.log_density(), log_density(rows.truth, rows.y), rtol=1e-10, atol=1e-10)
+
+
+def test_cdf_matches_scipy(rows):
+    found = [
+        call(rows.likelihood.cdf, (*row, rows.parameters)) for row in zip(rows.y, rows.extra, rows.eta, strict=True)
+    ]
+    assert_allclose(found, rows.truth.cdf(rows.y), atol=1e-10)
+
+
+def test_moments_match_scipy(rows):
+    fitted, mean, variance = np.empty((3, rows.count))
+    call(rows.likelihood.moments, (rows.count, rows.extra, rows.eta, rows.parameters, fitted, mean, variance))
+    assert_allclose([fitted, mean, variance], [rows.mean, rows.truth.mean(), rows.truth.var()], rtol=1e-10)
+
+
+def test_derivatives_match_finite_differences(rows):
+    step = 1e-6
+    slope, curvature = rows.derivatives()
+    assert_allclose(slope, (rows.log_density(step) - rows.log_density(-step)) / (2 * step), rtol=1e-5, atol=1e-5)
+    assert_allclose(
+        curvature, (rows.derivatives(-step)[0] - rows.derivatives(step)[0]) / (2 * step), rtol=1e-5, atol=1e-6
+    )
+
+
+def test_score_matches_finite_differences(rows):
+    step, score = 1e-5, np.empty(rows.count)
+    call(rows.likelihood.score, (rows.count, rows.y, rows.extra, rows.eta, rows.parameters, 0, score))
+    difference = rows.log_density(scale=np.exp(step)) - rows.log_density(scale=np.exp(-step))
+    assert_allclose(score, difference / (2 * step), rtol=1e-5, atol=1e-6)
+
+
+def test_draws_follow_the_distribution(rows, rng):
+    draws = np.array([rows.family.draw(rng, rows.mean, rows.extra, rows.parameters) for _ in range(20)])
+    below = rows.truth.cdf(draws - rows.family.is_discrete)
+    uniform = below + rng.random(draws.shape) * (rows.truth.cdf(draws) - below)
+    assert stats.kstest(uniform.ravel(), "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("family", "link"), PAIRS, ids=lambda each: each.name)
+def test_far_predictors_give_finite_derivatives(family, link, rng):
+    rows = Rows(family, link, 2.0, rng)
+    for move in (-60.0, 60.0):
+        assert np.isfinite([rows.log_density(move), *rows.derivatives(move)]).all()
+
+
+def density_of(name, y, mean, parameter):
+    family, y = FAMILIES[name], np.array([y], float)
+    return log_likelihoods(
+        family.likelihood(family.links[0]), np.array([parameter]), y, family.default_extra(y), np.log([mean])
+    )[0]
+
+
+def test_huge_counts_and_sizes_keep_their_digits():
+    assert density_of("poisson", 1e15, 1e15, 1.0) == pytest.approx(-0.5 * np.log(2 * np.pi * 1e15), abs=1e-9)
+    assert density_of("negative_binomial", 3, 2.5, 1e14) == pytest.approx(stats.poisson.logpmf(3, 2.5), abs=1e-10)
+    assert density_of("negative_binomial", 3e12, 2e12, 2.0) == pytest.approx(
+        stats.gamma.logpdf(3e12, 2, scale=1e12), abs=1e-9
+    )
+
+
+def test_probit_tail_is_exact():
+    family, eta = FAMILIES["binomial"], np.array([-40.0, -8.0, 8.0])
+    found = log_likelihoods(family.likelihood(family.links[1]), np.ones(1), np.ones(3), np.ones(3), eta)
+    assert_allclose(found, special.log_ndtr(eta), rtol=1e-11)

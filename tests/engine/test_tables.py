@@ -1,0 +1,159 @@
+import io
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fitting import fit, model, refusal, warning
+from posterity_engine.errors import InputError
+from posterity_engine.tables.delimited import read_delimited
+from posterity_engine.tables.inline import from_columns, from_rows
+from posterity_engine.tables.parquet import read_parquet
+
+CLEAN = "y,n,name,ok\n1.5,3,Zoë,TRUE\n-2.25,,São Paulo,FALSE\n1000.5,7,Zoë,TRUE\n"
+EXPECTED = {
+    "y": [1.5, -2.25, 1000.5],
+    "n": [3, None, 7],
+    "name": ["Zoë", "São Paulo", "Zoë"],
+    "ok": [True, False, True],
+}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace(",", "\t").encode(),
+        CLEAN.replace(",", ";").replace(".", ",").encode(),
+        CLEAN.replace(",", " , ").encode(),
+        CLEAN.replace(",,", ",NA,").encode(),
+        CLEAN.replace("\n", ",\n").encode(),
+        ("\n" + CLEAN.replace("FALSE\n", "FALSE\n\n,,,\n") + "  \n").encode(),
+        CLEAN.rstrip().encode(),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_table(content):
+    assert read_delimited(content).to_pydict() == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "words"),
+    [
+        ("Results 2026\n\ny,x\n1,2\n3,4\n", "unreadable_table", "title"),
+        ("y,x\n1,2\n3,4,5\n", "unreadable_table", "Line 3"),
+        ("y,y\n1,2\n", "duplicate_column", "'y'"),
+        ("y,x\n", "empty_table", "no rows"),
+        ("", "empty_table", "no rows"),
+        ("y;x\n1.234;2\n12.500;3\n", "ambiguous_number", "'1.234'"),
+        ("y\tx\n1,234\t2\n12,500\t3\n", "ambiguous_number", "'1,234'"),
+    ],
+)
+def test_an_unclear_file_is_refused_with_the_cause(text, code, words):
+    with pytest.raises(InputError) as caught:
+        read_delimited(text.encode())
+    assert caught.value.code == code
+    assert words in caught.value.detail
+
+
+def test_a_late_decimal_makes_the_whole_column_decimal():
+    assert read_delimited(b"y\n" + b"1\n" * 3_000_000 + b"1.5\n")["y"][-1].as_py() == 1.5
+
+
+def test_ids_are_not_merged_and_large_counts_do_not_overflow():
+    text = "a,b,c,n\n007,9007199254740992001,99999999999999999998,3000000000\n"
+    text += "7,9007199254740992002,99999999999999999999,1\n"
+    table = read_delimited(text.encode()).to_pydict()
+    assert [len(set(table[name])) for name in "abc"] == [2, 2, 2]
+    assert table["n"][0] == 3_000_000_000
+    ids = [9999999999999999998, 9999999999999999999] * 2
+    assert model({"y": [1, 2, 4, 3], "id": ids}, "y ~ factor(id)").names[1] == "factor(id)[9999999999999999999]"
+    assert "as text" in refusal({"y": [1, 2, 4, 3], "id": [1e20, 2e20] * 2}, "y ~ factor(id)").detail
+
+
+def test_r_row_names_are_a_column_of_their_own():
+    assert read_delimited(b'"","y"\n"Mazda",2\n').column_names == ["row_name", "y"]
+
+
+def test_parquet_gives_the_same_types_as_csv():
+    file = io.BytesIO()
+    types = [pa.float32(), pa.int16(), pa.dictionary(pa.int32(), pa.string()), pa.bool_()]
+    pyarrow.parquet.write_table(pa.table(EXPECTED, pa.schema(zip(EXPECTED, types, strict=True))), file)
+    assert read_parquet(file.getvalue()).equals(read_delimited(CLEAN.encode()))
+
+
+def test_rows_may_leave_keys_out():
+    assert from_rows([{"y": 1}, {"y": 2, "x": 0.5}]).to_pydict() == {"y": [1, 2], "x": [None, 0.5]}
+
+
+@pytest.mark.parametrize(
+    "columns", [{"y": [1, 2], "x": [1]}, {"y": 3}, {"y": [[1], [2]]}, {"y": [{}, 2]}, {"y": []}, {}]
+)
+def test_malformed_columns_are_refused(columns):
+    with pytest.raises(InputError):
+        from_columns(columns)
+
+
+@given(st.binary(max_size=40) | st.text('ab1.,;"\n\t -e\r', max_size=40).map(str.encode))
+def test_any_bytes_give_a_table_or_an_input_error(content):
+    try:
+        assert read_delimited(content).num_rows > 0
+    except InputError as error:
+        assert error.detail
+
+
+Y = [1.0, 2.5, 2.0, 4.0, 3.5, 6.0]
+
+
+@pytest.mark.parametrize(
+    ("x", "code", "words"),
+    [
+        ([1, 2, "n/a", 4, 5, 5], "not_a_number", "row 3"),
+        (["1,200", "950", "1,350", "950", "1,200", "2,000"], "not_a_number", "'1,200'"),
+        (["1.5", "2.5", "1.5", "3.5", "2.5", "1.5"], "not_a_number", "without quotes"),
+        ([1, 2, None, 4, 5, 6], "missing_value", "row 3"),
+        ([3] * 6, "constant_covariate", "every fitted row"),
+        (["a"] * 6, "single_level", "'a'"),
+        (list("abcdef"), "level_per_row", "every row"),
+    ],
+)
+def test_a_bad_column_is_named(x, code, words):
+    error = refusal({"y": Y, "x": x}, "y ~ x")
+    assert (error.code, error.place["column"]) == (code, "x")
+    assert words in error.detail
+
+
+def test_a_transform_outside_its_domain_names_the_row():
+    error = refusal({"y": [None, *Y], "x": [1, 1, 2, 0, 4, 5, 6]}, "y ~ log(x)")
+    assert (error.code, error.place["row"]) == ("not_finite", 4)
+
+
+def test_levels_that_differ_by_case_or_have_no_rows_are_pointed_out():
+    assert "'Male', 'male'" in warning(fit({"y": Y, "f": ["Male", "male", "female"] * 2}, "y ~ f"), "similar_levels")
+    assert "'c'" in warning(fit({"y": Y, "f": ["a", "b"] * 3}, "y ~ f", factors={"f": ["a", "b", "c"]}), "unused_level")
+    assert refusal({"y": Y, "f": ["a", "b"] * 3}, "y ~ f", factors={"f": ["a", "c"]}).code == "undeclared_level"
+
+
+@pytest.mark.parametrize(
+    ("y", "fields"),
+    [
+        ([1, 2, -1, 3], {"family": "poisson"}),
+        ([1, 2, 0.5, 3], {"family": "negative_binomial"}),
+        ([1, 2, 0, 3], {"family": "gamma"}),
+        ([1, 0, 2, 1], {"family": "binomial"}),
+        ([1, 2, 6, 3], {"family": "binomial", "trials": "n"}),
+    ],
+)
+def test_a_response_outside_the_support_names_the_row(y, fields):
+    error = refusal({"y": y, "n": [5] * 4}, "y ~ 1", **fields)
+    assert (error.code, error.place["row"]) == ("invalid_response", 3)
+
+
+@pytest.mark.parametrize(("field", "value"), [("weights", -1), ("weights", 0.5), ("se", 0)])
+def test_bad_weights_and_standard_errors_name_the_row(field, value):
+    assert refusal({"y": Y, "w": [1, 1, value, 1, 1, 1]}, "y ~ 1", **{field: "w"}).place["row"] == 3

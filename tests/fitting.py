@@ -1,0 +1,53 @@
+"""The engine as the tests call it: columns and a request's fields in, the JSON result out."""
+
+import numpy as np
+import orjson
+import pytest
+
+from posterity_engine.control import Control
+from posterity_engine.errors import PosterityError
+from posterity_engine.fit import fit as fit_model
+from posterity_engine.model.build import build_model
+from posterity_engine.model.request import FitRequest
+from posterity_engine.posterior.columns import nest
+from posterity_engine.tables.inline import from_columns
+from posterity_worker.store.database import encode
+
+
+def table(columns):
+    return from_columns(
+        {name: each.tolist() if isinstance(each, np.ndarray) else list(each) for name, each in columns.items()}
+    )
+
+
+def model(columns, formula, predict=None, threads=1, **fields):
+    return build_model(FitRequest(formula, **fields), table(columns), predict and table(predict), Control(threads))
+
+
+def fit(columns, formula, **fields):
+    outcome = fit_model(model(columns, formula, **fields))
+    return orjson.loads(encode({**outcome.result, **{name: nest(rows) for name, rows in outcome.tables.items()}}))
+
+
+def refusal(columns, formula, **fields):
+    with pytest.raises(PosterityError) as caught:
+        fit(columns, formula, **fields)
+    return caught.value
+
+
+def normal(mean, sd, **more):
+    return {"dist": "normal", "mean": mean, "sd": sd, **more}
+
+
+def fixed(value):
+    return {"dist": "fixed", "value": value}
+
+
+def warning(result, code):
+    """The detail of the warning with this code, or None."""
+    return next((each["detail"] for each in result["warnings"] if each["code"] == code), None)
+
+
+def numbers(summary):
+    """A summary or column summary as an array: mean, sd, quantiles."""
+    return np.array([summary["mean"], summary["sd"], *summary["quantiles"].values()], float)

@@ -1,0 +1,181 @@
+"""True posteriors of small GLMs by importance sampling, from textbook densities and none of the engine's code."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize, special, stats
+
+INVERSE_LINKS = {
+    "identity": lambda eta: eta,
+    "log": np.exp,
+    "logit": special.expit,
+    "probit": special.ndtr,
+    "cloglog": lambda eta: -np.expm1(-np.exp(eta)),
+}
+PARAMETERS = {"gaussian": "sigma", "gamma": "shape", "negative_binomial": "size"}
+
+
+def distribution(family, mean, parameter=None, trials=1):
+    match family:
+        case "gaussian":
+            return stats.norm(mean, parameter)
+        case "gamma":
+            return stats.gamma(parameter, scale=mean / parameter)
+        case "poisson":
+            return stats.poisson(mean)
+        case "negative_binomial":
+            return stats.nbinom(parameter, parameter / (parameter + mean))
+        case "binomial":
+            return stats.binom(trials, mean)
+
+
+def log_density(frozen, y):
+    return frozen.logpmf(y) if hasattr(frozen.dist, "logpmf") else frozen.logpdf(y)
+
+
+@dataclass
+class Glm:
+    """Normal(0, prior_sd) priors on the coefficients, and a lognormal(0, 1.5) one on the family's parameter."""
+
+    family: str
+    link: str
+    x: np.ndarray
+    y: np.ndarray
+    trials: int = 1
+    prior_sd: float = 3.0
+
+    @property
+    def names(self):
+        return ["Intercept", *(f"x{j}" for j in range(1, self.x.shape[1]))]
+
+    def request(self):
+        columns = {"y": self.y.tolist(), "n": [self.trials] * len(self.y)}
+        columns |= {name: column.tolist() for name, column in zip(self.names[1:], self.x.T[1:], strict=True)}
+        normal = {"dist": "normal", "mean": 0, "sd": self.prior_sd}
+        priors = {"Intercept": normal, "*": normal}
+        if self.family in PARAMETERS:
+            priors[PARAMETERS[self.family]] = {"dist": "lognormal", "meanlog": 0, "sdlog": 1.5}
+        formula = "y ~ " + " + ".join(["1", *self.names[1:]])
+        trials = {"trials": "n"} if self.family == "binomial" else {}
+        return {
+            "columns": columns,
+            "formula": formula,
+            "family": self.family,
+            "link": self.link,
+            "priors": priors,
+            **trials,
+        }
+
+    def fitted(self, draws):
+        return INVERSE_LINKS[self.link](draws[:, : self.x.shape[1]] @ self.x.T)
+
+    def observation(self, draws):
+        return distribution(self.family, self.fitted(draws), np.exp(draws[:, -1:]), self.trials)
+
+    def log_joint(self, draws):
+        size = self.x.shape[1]
+        prior = stats.norm.logpdf(draws[:, :size], 0, self.prior_sd).sum(axis=1)
+        prior += stats.norm.logpdf(draws[:, size:], 0, 1.5).sum(axis=1)
+        with np.errstate(all="ignore"):
+            total = prior + log_density(self.observation(draws), self.y).sum(axis=1)
+        return np.where(np.isfinite(total), total, -1e12)
+
+    def without(self, row):
+        return replace(self, x=np.delete(self.x, row, 0), y=np.delete(self.y, row))
+
+    def only(self, row):
+        return replace(self, x=self.x[[row]], y=self.y[[row]])
+
+
+def simulate(generator, family, link, rows, slopes, intercept=0.0, parameter=2.0, trials=1, covariate="normal", **more):
+    draw = {
+        "normal": lambda: generator.normal(size=rows),
+        "skewed": lambda: (generator.lognormal(0, 0.8, rows) - 1.4) / 1.3,
+        "binary": lambda: 2.0 * (generator.permutation(rows) < max(rows // 4, 2)),
+    }[covariate]
+    x = np.column_stack([np.ones(rows), *(draw() for _ in slopes)])
+    mean = INVERSE_LINKS[link](x @ [intercept, *slopes])
+    y = distribution(family, mean, parameter, trials).rvs(random_state=generator)
+    return Glm(family, link, x, y.astype(float), trials, **more)
+
+
+@dataclass
+class Sample:
+    draws: np.ndarray  # the coefficients, then the log of the family's parameter
+    weight: np.ndarray
+    log_evidence: float
+
+    @property
+    def ess(self):
+        return 1 / (self.weight @ self.weight)
+
+    def moments(self, values):
+        mean = self.weight @ values
+        return mean, np.sqrt(self.weight @ (values - mean) ** 2)
+
+    def cdf(self, values, at):
+        return self.weight @ (values <= at)
+
+
+def sample(glm, log2_draws=14):
+    size = glm.x.shape[1] + (glm.family in PARAMETERS)
+    found = optimize.minimize(lambda point: -glm.log_joint(point[None])[0], np.zeros(size), method="Powell")
+    found = optimize.minimize(lambda point: -glm.log_joint(point[None])[0], found.x)
+    centre, covariance = found.x, _curvature_covariance(glm, found.x)
+    for stage, count in enumerate((11, 12, log2_draws)):
+        uniform = stats.qmc.Sobol(size + 1, seed=stage).random_base2(count).clip(1e-12, 1 - 1e-12)
+        standard = special.ndtri(uniform[:, 1:]) / np.sqrt(stats.chi2.ppf(uniform[:, :1], 5) / 5)
+        root = np.linalg.cholesky(covariance)
+        draws = centre + standard @ root.T
+        proposal = stats.multivariate_t(np.zeros(size), df=5).logpdf(standard) - np.log(np.diag(root)).sum()
+        log_weight = glm.log_joint(draws) - proposal
+        weight = special.softmax(log_weight)
+        centre = weight @ draws
+        covariance = (draws - centre).T * weight @ (draws - centre)
+    kept = weight > 1e-14
+    return Sample(draws[kept], weight[kept], special.logsumexp(log_weight) - count * np.log(2))
+
+
+def _curvature_covariance(glm, mode):
+    steps = 1e-3 * np.eye(len(mode))
+    corners = [mode + a * steps[:, None] + b * steps for a in (1, -1) for b in (1, -1)]
+    values = [glm.log_joint(corner.reshape(-1, len(mode))).reshape(len(mode), -1) for corner in corners]
+    information, axes = np.linalg.eigh((values[1] + values[2] - values[0] - values[3]) / 4e-6)
+    return axes / np.maximum(information, 0.05) @ axes.T
+
+
+def leave_one_out(glm, full, row):
+    """(log CPO, PIT) by refitting."""
+    rest = sample(glm.without(row), 13)
+    return full.log_evidence - rest.log_evidence, rest.weight @ glm.only(row).observation(rest.draws).cdf(glm.y[row])[
+        :, 0
+    ]
+
+
+def misses(glm, truth, result):
+    """Each error of `result` as a share of its tolerance: 0.1 sd for a mean, 7% for an sd, and for the 2.5%, 50% and
+    97.5% quantiles the true 1.25% to 4%, 46% to 54% and 96% to 98.75% ones. Hyperparameters have 0.15 sd and 15%."""
+
+    def quantile_miss(values, quantiles):
+        low, middle, high = (truth.cdf(values, np.array(quantiles[key])) for key in ("0.025", "0.5", "0.975"))
+        tails = np.array([low, 1 - high]) - 0.025
+        return max(np.max(np.maximum(tails / 0.015, -tails / 0.0125)), np.max(abs(middle - 0.5)) / 0.04)
+
+    found = {}
+    entries = [(name, result["coefficients"][name], truth.draws[:, j], 0.1, 0.07) for j, name in enumerate(glm.names)]
+    entries += [
+        (name, entry, np.exp(truth.draws[:, -1]), 0.15, 0.15) for name, entry in result["hyperparameters"].items()
+    ]
+    for name, entry, values, mean_tolerance, sd_tolerance in entries:
+        mean, sd = truth.moments(values)
+        found[f"{name} mean"] = abs(entry["mean"] - mean) / sd / mean_tolerance
+        if name in glm.names or entry["quantiles"]["0.975"] - entry["quantiles"]["0.025"] > 3.7 * sd:
+            found[f"{name} sd"] = abs(entry["sd"] / sd - 1) / sd_tolerance
+        found[f"{name} quantiles"] = quantile_miss(values, entry["quantiles"])
+    fitted, quantiles = glm.fitted(truth.draws), result["observations"]["fitted"]["quantiles"]
+    inside = np.array(quantiles["0.975"]) < 1 - 1e-9 if glm.family == "binomial" else slice(None)
+    if fitted[:, inside].size:
+        found["fitted quantiles"] = quantile_miss(
+            fitted[:, inside], {key: np.array(q)[inside] for key, q in quantiles.items()}
+        )
+    return found
