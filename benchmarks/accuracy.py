@@ -50,7 +50,10 @@ def judge(seed: int) -> tuple[str, bool, float] | None:
         return None
     result = fit(**glm.request())
     flagged = not result["diagnostics"]["approximation"]["reliable"]
-    return f"{glm.family}, {glm.link}", flagged, max(reference.misses(glm, truth, result).values())
+    miss = max(reference.misses(glm, truth, result).values())
+    if 0.7 < miss < 2:  # near the line, on either side, the truth's own noise could decide
+        miss = max(reference.misses(glm, reference.sample(glm, 18), result).values())
+    return f"{glm.family}, {glm.link}", flagged, miss
 
 
 def main(first: int = 1000, count: int = 800) -> None:

@@ -44,7 +44,7 @@ def listed(items: Sequence[object], limit: int = 30) -> str:
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, if one is near."""
     folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(name[:100].casefold(), folded, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(name[:100].casefold(), folded, n=1, cutoff=0.6)
     return f" Did you mean {quoted(folded[nearest[0]])}?" if nearest else ""
 
 

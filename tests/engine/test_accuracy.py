@@ -148,3 +148,15 @@ def test_default_priors_leave_ample_data_to_speak(package, name, formula, family
     assert_allclose(ours[:, 1], theirs[:, 1], rtol=0.04)
     assert result["diagnostics"]["approximation"]["reliable"]
     assert not warning(result, "prior_data_conflict")
+
+
+@pytest.mark.parametrize(
+    ("family", "y"),
+    [("gamma", [1.2, 3.4, 0.5, 8, 2.2, 0.1, 0.9, 15]), ("negative_binomial", [0, 1, 3, 12, 1, 7, 0, 25, 4, 2])],
+)
+def test_the_fitted_mean_of_a_few_noisy_rows_is_not_set_by_a_far_tail(family, y):
+    glm = reference.Glm(family, "log", np.ones((len(y), 1)), np.array(y, float), prior_sd=5)
+    axes = np.linspace(-8, 25, 500), np.linspace(-8, 8, 200)
+    grid = np.column_stack([axis.ravel() for axis in np.meshgrid(*axes)])
+    truth = special.softmax(glm.log_joint(grid)) @ np.exp(grid[:, 0])
+    assert fit(**glm.request())["observations"]["fitted"]["mean"][0] == pytest.approx(truth, rel=0.05)

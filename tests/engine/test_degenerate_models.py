@@ -98,7 +98,7 @@ def test_a_row_that_alone_holds_a_flat_coefficient_has_no_cpo(data):
     result = fit({**data, "f": ["lone"] + ["rest"] * 39}, "y ~ f", default_priors="flat")
     rows = result["observations"]
     assert (rows["log_cpo"][0], rows["flag"][0]) == (None, "undefined")
-    assert result["criteria"]["elpd_loo"] == pytest.approx(sum(rows["log_cpo"][1:]))
+    assert result["criteria"]["elpd_loo"] is None
     assert "row 1" in warning(result, "cpo_undefined")
 
 
@@ -121,3 +121,11 @@ def test_a_search_that_stops_early_is_a_failure_not_a_result(data, monkeypatch):
         error = refusal({"y": [1, 4, 2, 8], "x": [1, 2, 3, 4]}, "y ~ x", family=family)
         assert isinstance(error, FitError)
         assert error.code == "no_convergence"
+
+
+def test_a_cubic_in_calendar_years_is_not_aliased(rng):
+    year = np.repeat(np.arange(2015, 2025), 3)
+    data = {"y": 0.1 * (year - 2020) ** 3 + rng.normal(size=30), "year": year, "t": year - 2020}
+    raw, centred = (fit(data, f"y ~ {t} + I({t}^2) + I({t}^3)", default_priors="flat") for t in ("year", "t"))
+    assert_allclose(numbers(raw["coefficients"]["I(year^3)"]), numbers(centred["coefficients"]["I(t^3)"]), rtol=1e-5)
+    assert not raw["warnings"]

@@ -63,7 +63,7 @@ def test_columns_are_those_of_r(formula, names):
         ("sin(2 * pi * x / 12)", np.sin(np.pi * X / 6)),
         ("I(a == 'q' | x >= 11)", [0, 1, 0, 0, 1, 1]),
         ("x:z", X * Z),
-        ("poly(x, 3, raw = TRUE)", X**3),
+        ("poly(x, 3, raw = T)", X**3),
     ],
 )
 def test_values(term, values):
@@ -113,6 +113,7 @@ def test_levels_follow_the_declared_order_and_are_spelled_as_whole_numbers():
         ("y ~ log(x, bass = 2)", "invalid_formula", 5, "log(x, base)"),
         ("cbind(y, x) ~ z", "invalid_formula", 1, "binomial"),
         ("y ~ __import__('os')", "unknown_function", 5, "no function"),
+        ("y ~ I(a == 'P')", "invalid_formula", 12, "'p', 'q', 'r'"),
         ("y ~ x; z", "invalid_formula", 6, "no meaning"),
     ],
 )

@@ -166,3 +166,8 @@ def test_a_bad_prior_is_named(data, priors, code, words):
     error = refusal(data, "y ~ x + f", priors=priors)
     assert error.code == code
     assert words in error.detail
+
+
+def test_weak_priors_are_weak_beside_known_standard_errors():
+    result = fit({"y": [0.30, 0.301], "se": [0.2, 0.3]}, "y ~ 1", se="se")
+    assert result["coefficients"]["Intercept"]["sd"] == pytest.approx((0.2**-2 + 0.3**-2) ** -0.5, rel=0.02)

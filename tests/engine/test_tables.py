@@ -47,6 +47,7 @@ def test_a_file_as_people_save_it_gives_the_clean_table(content):
     [
         ("Results 2026\n\ny,x\n1,2\n3,4\n", "unreadable_table", "title"),
         ("y,x\n1,2\n3,4,5\n", "unreadable_table", "Line 3"),
+        ('y,note\n1,a\n2,"b\n3,c\n4,d\n', "unreadable_table", "line 3"),
         ("y,y\n1,2\n", "duplicate_column", "'y'"),
         ("y,x\n", "empty_table", "no rows"),
         ("", "empty_table", "no rows"),
@@ -157,3 +158,15 @@ def test_a_response_outside_the_support_names_the_row(y, fields):
 @pytest.mark.parametrize(("field", "value"), [("weights", -1), ("weights", 0.5), ("se", 0)])
 def test_bad_weights_and_standard_errors_name_the_row(field, value):
     assert refusal({"y": Y, "w": [1, 1, value, 1, 1, 1]}, "y ~ 1", **{field: "w"}).place["row"] == 3
+
+
+def test_declared_levels_keep_their_spelling_where_a_file_has_made_numbers_of_them():
+    data = {"y": Y, "c": [1.0, 2.5] * 3, "ok": [True, True, False] * 2}
+    names = model(data, "y ~ c + ok", factors={"c": ["1.0", "2.50"], "ok": ["FALSE", "TRUE"]}, predict=data).names
+    assert names == ["Intercept", "c[2.50]", "ok[TRUE]"]
+    assert "'2.5', '2.50'" in refusal(data, "y ~ c", factors={"c": ["1", "2.5", "2.50"]}).detail
+
+
+def test_a_table_of_totals_may_have_a_level_for_each_row():
+    data = {"s": [3, 5, 9], "n": [10, 10, 10], "f": ["a", "b", "c"]}
+    assert len(fit(data, "s ~ f", family="binomial", trials="n")["coefficients"]) == 3

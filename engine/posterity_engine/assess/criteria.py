@@ -9,12 +9,10 @@ from posterity_engine.posterior.columns import Columns
 
 
 def criteria(rows: Columns, weight: Floats) -> dict[str, float]:
-    """A standard error is that of the sum, from the spread of its terms. A row with no CPO is not in `elpd_loo`."""
-    has_cpo = np.isfinite(rows["log_cpo"])
-    loo_rows = slice(None) if has_cpo.all() else has_cpo
+    """A standard error is that of the sum, from the spread of its terms. One row with no CPO leaves no `elpd_loo`."""
     dic, dic_se = _total(2 * rows["plug_in"] - 4 * rows["mean_log"], weight)
     waic, waic_se = _total(2 * (rows["variance_log"] - rows["log_mean"]), weight)
-    elpd_loo, elpd_loo_se = _total(rows["log_cpo"][loo_rows], weight[loo_rows])
+    elpd_loo, elpd_loo_se = _total(rows["log_cpo"], weight)
     mean_deviance = -2 * float(weight @ rows["mean_log"])
     return {
         "dic": dic,
@@ -26,12 +24,12 @@ def criteria(rows: Columns, weight: Floats) -> dict[str, float]:
         "p_waic": float(weight @ rows["variance_log"]),
         "elpd_loo": elpd_loo,
         "elpd_loo_se": elpd_loo_se,
-        "p_loo": float(weight[loo_rows] @ rows["log_mean"][loo_rows]) - elpd_loo,
+        "p_loo": float(weight @ rows["log_mean"]) - elpd_loo,
     }
 
 
 def _total(terms: Floats, weight: Floats) -> tuple[float, float]:
     count, total = float(weight.sum()), float(weight @ terms)
     if count <= 1 or not math.isfinite(total):
-        return total if count else math.nan, math.nan
+        return total, math.nan
     return total, math.sqrt(count / (count - 1) * float(weight @ np.square(terms - total / count)))

@@ -16,7 +16,7 @@ _ROW_WARNINGS = {
     UNRELIABLE: ("cpo_unreliable", "are too influential for their CPO and PIT to be trusted, and too many to refit"),
     UNDEFINED: (
         "cpo_undefined",
-        "have no CPO, and are not in `elpd_loo`: without one of them the posterior is improper",
+        "have no CPO, so `elpd_loo` is null: without one of them the posterior is improper",
     ),
 }
 

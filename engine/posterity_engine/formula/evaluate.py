@@ -56,13 +56,15 @@ def arguments_of(call: Node) -> dict[str, Node]:
 def columns_used(node: Node, selection: Selection) -> list[str]:
     """Checks that they exist."""
     for name in node.names():
-        if not selection.has(name.value) and (name.value not in CONSTANTS or name is node):
+        if not selection.has(name.value) and (name.value not in (*CONSTANTS, "T", "F") or name is node):
             raise FormulaError(name.position, selection.absence(name.value), "unknown_column")
     return [name.value for name in node.names() if selection.has(name.value)]
 
 
 def option(arguments: dict[str, Node], name: str, default: float) -> float:
     node = arguments.get(name)
+    if node is not None and node.text in ("T", "F"):
+        return node.text == "T"
     if node is not None and node.kind != "number":
         raise FormulaError(node.position, f"`{name}` must be a number, TRUE or FALSE.")
     return default if node is None else node.value
@@ -78,6 +80,7 @@ class Evaluator:
         self.declared = declared
         self.frozen = frozen
         self.weight = weight
+        self.rows_are_totals = False  # then a level for each row is a table of counts, not an id
         self.notices: list[Notice] = []
 
     def variable(self, node: Node) -> Value:
@@ -145,7 +148,7 @@ class Evaluator:
 
     def _check_text(self, name: str, factor: Factor) -> None:
         self.selection.check_is_categorical(name, factor)
-        if self.weight is not None and 2 < len(factor.levels) == self.weight.sum():
+        if self.weight is not None and not self.rows_are_totals and 2 < len(factor.levels) == self.weight.sum():
             detail = (
                 f"Column {quoted(name)} has a different text in every row, like an id. Leave it out of the formula, "
                 "or write factor() around it to give each row a coefficient."
@@ -169,8 +172,10 @@ class Evaluator:
                 return np.float64(node.value)
             case "name" if self.selection.has(node.value):
                 return self.selection.numbers(node.value)
-            case "name":
+            case "name" if node.value in CONSTANTS:
                 return np.float64(CONSTANTS[node.value])
+            case "name":
+                raise FormulaError(node.position, self.selection.absence(node.value), "unknown_column")
             case "bracketed":
                 return self._arithmetic(node.children[0])
             case "unary":
@@ -185,7 +190,12 @@ class Evaluator:
         column, text = sorted(node.children[:2], key=lambda side: side.kind == "string")
         if node.value[0] in ("==", "!=") and column.kind == "name" and text.kind == "string":
             factor = self._categories(column)
-            is_equal = np.array([level == text.value for level in factor.levels])[factor.codes]
+            wanted = self.selection.spelling(column.value, text.value)
+            if self.weight is not None and wanted not in factor.levels:
+                raise FormulaError(
+                    text.position, f"{quoted(column.value)} is never this; it is {listed(factor.levels)}."
+                )
+            is_equal = np.array([level == wanted for level in factor.levels])[factor.codes]
             return (is_equal == (node.value[0] == "==")).astype(float)
         total = self._arithmetic(node.children[0])
         for operator, operand in zip(node.value, node.children[1:], strict=True):

@@ -104,7 +104,9 @@ def _walk(
         for index, point in zip(indices.tolist(), conditional.evaluate(origin + step * indices, x, True), strict=True):
             control.check()
             if point.log_posterior == -math.inf:
-                raise _uncovered(conditional, f"reaches {point.parameters[0]:.3g}, where no mode could be found")
+                raise _uncovered(
+                    conditional, f"reaches {point.parameters[0]:.3g}, where no mode could be found", "no_convergence"
+                )
             points[index], x = point, point.q.mean
             weighted = point.log_posterior + power * math.log(free.value(point.t))
             highest, highest_weighted = max(highest, point.log_posterior), max(highest_weighted, weighted)
@@ -122,7 +124,7 @@ def _is_resolved(lattice: Lattice) -> bool:
     return True
 
 
-def _uncovered(conditional: Conditional, trouble: str) -> FitError:
+def _uncovered(conditional: Conditional, trouble: str, code: str = "improper_posterior") -> FitError:
     assert conditional.free is not None
     detail = f"The posterior of {quoted(conditional.free.name)} {trouble}. State a more informative prior for it."
-    return FitError("improper_posterior", detail)
+    return FitError(code, detail)

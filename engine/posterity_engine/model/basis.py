@@ -13,8 +13,9 @@ from posterity_engine.errors import InputError
 from posterity_engine.formula.design import DesignRows
 from posterity_engine.priors.coefficients import Geometry, JointPrior
 
-# A column is aliased when earlier ones explain all but this share of its variance.
-_ALIASED = 1e-11
+# A column is looked at again when earlier ones explain all but _DOUBTFUL of its variance, and is aliased when what
+# they leave is within _ROUNDING of the terms that cancel.
+_DOUBTFUL, _ROUNDING = 1e-8, 1e-13
 
 
 def measure(rows: DesignRows, weight: Floats, control: Control) -> Geometry:
@@ -42,29 +43,40 @@ def measure(rows: DesignRows, weight: Floats, control: Control) -> Geometry:
     return Geometry(centre, gram - np.outer(mean, mean))
 
 
-def orthonormalise(geometry: Geometry, keep: Mask, has_intercept: bool) -> tuple[Floats, Mask]:
-    """Gram-Schmidt on the kept columns.
+def orthonormalise(rows: DesignRows, weight: Floats, geometry: Geometry, keep: Mask) -> tuple[Floats, Mask]:
+    """Returns a matrix whose columns are values of the kept coefficients, and which of them are aliased.
 
-    Returns a matrix whose columns are coefficients, and which of them are aliased. The design times an aliased one
-    is zero; times the others it is orthogonal, with a mean square of 1.
+    The design times an aliased one is zero; times the others it is orthogonal, with a mean square of 1.
     """
     centre, gram = geometry.centre[keep], geometry.gram[np.ix_(keep, keep)]
-    is_centred = has_intercept and keep[0]
+    is_centred = rows.design.terms.has_intercept and keep[0]
     if is_centred:
         gram[0, 0] = 1.0
     else:
         gram += np.outer(centre, centre)
-    directions, is_aliased = np.zeros_like(gram), np.zeros(len(gram), bool)
-    for j in range(len(gram)):
-        earlier = directions[:j, :j]
-        overlap = earlier @ gram[j, :j] * ~is_aliased[:j]
-        remaining = gram[j, j] - overlap @ overlap
-        directions[j, :j], directions[j, j] = -overlap @ earlier, 1.0
-        is_aliased[j] = remaining <= _ALIASED * gram[j, j]
-        directions[j] /= 1.0 if is_aliased[j] else np.sqrt(remaining)
+    directions, is_doubtful = _gram_schmidt(gram, _DOUBTFUL * np.diag(gram))
     if is_centred:
         directions[:, 0] -= directions @ centre
-    return directions.T, is_aliased
+    if not is_doubtful.any():
+        return directions.T, is_doubtful
+    # A Gram matrix holds half the digits of its columns. A second pass, on nearly orthogonal ones, recovers the rest.
+    turned = (directions @ rows.matrix(piece)[keep] * np.sqrt(weight[piece] / weight.sum()) for piece in rows.pieces())
+    rounding = _ROUNDING * np.abs(directions) @ np.sqrt(np.diag(gram) + is_centred * centre**2)
+    again, is_aliased = _gram_schmidt(np.asarray(sum(each @ each.T for each in turned)), rounding**2)
+    return (again @ directions).T, is_aliased
+
+
+def _gram_schmidt(gram: Floats, floor: Floats) -> tuple[Floats, Mask]:
+    """A direction in each row. One with less than its `floor` left of its mean square is left unscaled and marked."""
+    directions, is_lost = np.zeros_like(gram), np.zeros(len(gram), bool)
+    for j in range(len(gram)):
+        earlier = directions[:j, :j]
+        overlap = earlier @ gram[j, :j] * ~is_lost[:j]
+        remaining = gram[j, j] - overlap @ overlap
+        directions[j, :j], directions[j, j] = -overlap @ earlier, 1.0
+        is_lost[j] = remaining <= floor[j]
+        directions[j] /= 1.0 if is_lost[j] else np.sqrt(remaining)
+    return directions, is_lost
 
 
 @dataclass(frozen=True)

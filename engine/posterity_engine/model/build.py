@@ -21,6 +21,7 @@ from posterity_engine.priors.coefficients import choose_priors, has_dist
 from posterity_engine.priors.hyperparameter import Hyperparameter
 from posterity_engine.priors.prior import Prior, read_prior, refuse_prior
 from posterity_engine.tables.columns import Factor, Selection, label
+from posterity_engine.tables.delimited import ROW_NAMES
 
 
 def build_model(
@@ -45,7 +46,7 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
     beside = [name for name in (known_column, request.weights) if name is not None]
     if request.weights is not None:
         data.require(request.weights, "weights")
-    design = Design(request.formula, [name for name in data.names if name not in beside])
+    design = Design(request.formula, [name for name in data.names if name not in (*beside, ROW_NAMES)])
     is_fitted, is_imputed, notices = _assign_rows(request, design, data, beside)
     weight = np.ones(int(is_fitted.sum()))
     if request.weights is not None:
@@ -55,11 +56,12 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
         raise InputError("no_rows", "No row is left to fit: each has a null response, is dropped or has weight 0.")
 
     evaluator = Evaluator(data.where(is_fitted), _declared_levels(request, data), design.frozen, weight)
+    evaluator.rows_are_totals = bool(known_column or design.response.is_call("cbind") or design.terms.offsets)
     response = read_response(design.response, evaluator, family, known_column, weight)
     rows = design.evaluate(evaluator)
     _check_design(rows)
     columns = rows.columns()
-    response_scale, predictor_scale = response.scales(family, link, rows.offset)
+    response_scale, predictor_scale = response.scales(family, link, rows.offset, request.se is not None)
     coefficient_priors, hyperparameters = _priors(request, family, [c.name for c in columns], response_scale, weight)
 
     imputed = read_new_rows(design, data.where(is_imputed), family, known_column) if is_imputed.any() else None
@@ -137,7 +139,7 @@ def _declared_levels(request: FitRequest, data: Selection) -> dict[str, list[str
     declared = {}
     for name, levels in request.factors.items():
         data.require(name, "factors")
-        declared[name] = [label(level).lower() if data.kind(name) == "boolean" else label(level) for level in levels]
+        declared[name] = [label(level) for level in levels]
         if len(set(declared[name])) < len(levels):
             raise InputError("invalid_request", f"`factors` lists a level of {quoted(name)} twice.", field="factors")
     return declared
@@ -152,10 +154,12 @@ def _check_design(rows: DesignRows) -> None:
         )
         raise InputError("too_large", detail)
     for index, value in rows.values.items():
-        if isinstance(value, Factor) or (value[0] != value[0, 0]).any():
+        if isinstance(value, Factor):
             continue
-        if rows.design.terms.has_intercept or not value[0, 0]:  # else it is the user's own intercept
-            name = rows.design.variables[index].title
+        name, low, high = rows.design.variables[index].title, value[-1].min(), value[-1].max()
+        if (low or high) and not 1e-50 < max(-low, high) < 1e50:
+            raise InputError("not_finite", f"{quoted(name)} must be between 1e-50 and 1e50 in size.", column=name)
+        if value[0].min() == value[0].max() and (rows.design.terms.has_intercept or not low):  # else: an intercept
             detail = (
                 f"{quoted(name)} is {label(float(value[0, 0]))} in every fitted row, so it has no effect to estimate."
             )

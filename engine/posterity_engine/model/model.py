@@ -84,7 +84,7 @@ class Model:
 
     @cached_property
     def _directions(self) -> tuple[Floats, Mask]:
-        return orthonormalise(self.geometry, self.is_free, self.rows.design.terms.has_intercept)
+        return orthonormalise(self.rows, self.response.weight, self.geometry, self.is_free)
 
     @property
     def has_proper_prior(self) -> bool:
@@ -92,9 +92,8 @@ class Model:
 
     def aliasing(self, among: Mask | None = None) -> str | None:
         """In words, which of these coefficients (or of all) the data cannot tell apart."""
-        has_intercept = self.rows.design.terms.has_intercept
         directions, is_aliased = (
-            self._directions if among is None else orthonormalise(self.geometry, among, has_intercept)
+            self._directions if among is None else orthonormalise(self.rows, self.response.weight, self.geometry, among)
         )
         columns = np.flatnonzero(self.is_free if among is None else among)
         clauses = []

@@ -30,9 +30,13 @@ class Response:
             return self.y
         return np.divide(self.y, self.extra, out=np.full_like(self.y, np.nan), where=self.extra > 0)
 
-    def scales(self, family: Family, link: Link, offset: Floats) -> tuple[ResponseScale, PredictorScale]:
+    def scales(
+        self, family: Family, link: Link, offset: Floats, has_known_sd: bool
+    ) -> tuple[ResponseScale, PredictorScale]:
         """The same for weighted rows as for repeated ones, and for successes out of trials as for single trials."""
         mean, sd = mean_and_sd(self.y - offset if link is IDENTITY else self.y, self.weight)
+        if has_known_sd:  # estimates that happen to agree are no more certain than their standard errors
+            sd = float(np.sqrt(sd**2 + np.average(self.extra**2, weights=self.weight)))
         response = ResponseScale(mean, sd or abs(mean) or 1.0)
         if link.unit is None:
             return response, PredictorScale(mean, response.spread)

@@ -26,6 +26,9 @@ class Mixture(NamedTuple):
     sd: Matrix
     skew: Matrix
 
+    def take(self, columns: np.ndarray) -> "Mixture":
+        return Mixture(self.weight, *(part.take(columns, axis=1) for part in self[1:]))
+
     def moments(self) -> tuple[Floats, Floats]:
         """Means and sds."""
         mean = self.weight @ self.mean

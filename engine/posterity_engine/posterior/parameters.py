@@ -6,7 +6,6 @@ import numpy as np
 
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.marginal import Curve, curves_of, describe_shape, summary
-from posterity_engine.posterior.mixture import Mixture
 from posterity_engine.posterior.posterior import Posterior
 from posterity_engine.priors.hyperparameter import Hyperparameter
 
@@ -15,7 +14,7 @@ Entries = dict[str, dict[str, Any]]
 
 def describe_coefficients(model: Model, posterior: Posterior) -> Entries:
     request, free = model.request, np.flatnonzero(model.is_free)
-    mixture = Mixture(posterior.coefficients.weight, *(part.take(free, axis=1) for part in posterior.coefficients[1:]))
+    mixture = posterior.coefficients.take(free)
     (mean, sd), quantiles = mixture.moments(), mixture.quantiles(request.quantiles)
     entries = {}
     for column, (j, curve) in enumerate(zip(free, curves_of(mixture), strict=True)):

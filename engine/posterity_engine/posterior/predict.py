@@ -23,16 +23,35 @@ from posterity_engine.posterior.response_scale import (
 
 # When the hyperparameter is known to within this share, a new observation's quantiles need only its mean.
 _SETTLED = 0.02
+_WIDE, _FAR_TAIL = 0.5, 1e-5
 
 
 def expected_columns(
     name: str, posterior: Posterior, predictor: Mixture, extra: Floats, probabilities: list[float]
 ) -> tuple[Columns, Floats]:
     """The summary of E[Y | parameters], and the `response_moments` behind it."""
-    moments = response_moments(posterior.likelihood, posterior.parameters, extra, predictor)
+    moments = _moments(posterior, predictor, extra)
     quantiles = fitted_at(posterior.likelihood, posterior.parameters[0], extra, predictor.quantiles(probabilities))
     mean, sd = moments[FITTED_MEAN], moments[FITTED_SD]
     return summary_columns(name, mean, sd, posterior.predictor_moments, probabilities, quantiles), moments
+
+
+def _moments(posterior: Posterior, predictor: Mixture, extra: Floats) -> Floats:
+    """exp() of a wide predictor takes its moments from a far tail, whose shape is not known that well.
+
+    As in a long run of draws, the tail beyond _FAR_TAIL is cut back. A moment that it still dominates is not reported.
+    """
+    likelihood, parameters, cap = posterior.likelihood, posterior.parameters, np.full(len(extra), np.inf)
+    is_wide = predictor.sd.max(axis=0) * likelihood.bend > _WIDE
+    if not is_wide.any():
+        return response_moments(likelihood, parameters, extra, predictor, cap)
+    cap[is_wide] = predictor.take(np.flatnonzero(is_wide)).quantiles([1 - _FAR_TAIL])[0]
+    moments = response_moments(likelihood, parameters, extra, predictor, cap)
+    with np.errstate(all="ignore"):
+        excess = np.where(is_wide, fitted_at(likelihood, parameters[0], extra, cap[None])[0] - moments[FITTED_MEAN], 0)
+        moments[np.ix_([FITTED_SD, NEW_SD], _FAR_TAIL * excess**2 > 0.5 * moments[FITTED_SD] ** 2)] = np.nan
+        moments[:, _FAR_TAIL * excess > 0.1 * np.abs(moments[FITTED_MEAN])] = np.nan
+    return moments
 
 
 def predict(posterior: Posterior, rows: NewRows, probabilities: list[float], control: Control) -> Columns:

@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import helper, inlined, kernel
+from posterity_engine.compiled.kernel import helper, kernel
 from posterity_engine.compiled.quadrature import (
     MOST_NODES,
     NODES,
@@ -40,8 +40,13 @@ def fitted_at(likelihood: Likelihood, parameters: VectorIn, extra: VectorIn, eta
 
 
 @kernel
-def response_moments(likelihood: Likelihood, parameters: MatrixIn, extra: VectorIn, predictor: Mixture) -> Matrix:
-    """Posterior moments by quadrature; NOISE_VARIANCE is the mean of var(Y | parameters)."""
+def response_moments(
+    likelihood: Likelihood, parameters: MatrixIn, extra: VectorIn, predictor: Mixture, cap: VectorIn
+) -> Matrix:
+    """Posterior moments by quadrature; NOISE_VARIANCE is the mean of var(Y | parameters).
+
+    Each predictor is held below its `cap`.
+    """
     points, total = predictor.mean.shape
     out, shapes, work = np.zeros((5, total)), np.empty((2, points, BLOCK)), np.empty((11, BLOCK))
     eta, fitted, mean, variance, fitted_origin, new_origin, sums = (
@@ -77,7 +82,7 @@ def response_moments(likelihood: Likelihood, parameters: MatrixIn, extra: Vector
                     for i in range(count):
                         weight[i] = predictor.weight[k] * WEIGHTS[node] if levels[i] == level else 0.0
                         z = NODES[node] if levels[i] == level else 0.0
-                        eta[i] = centre[i] + sd[i] * _tamed_warp(z, shapes[0, k, i], shapes[1, k, i])
+                        eta[i] = min(centre[i] + sd[i] * warp(z, shapes[0, k, i], shapes[1, k, i]), cap[start + i])
                     invoke(likelihood.moments, (count, known, eta, parameters[k], fitted, mean, variance))
                     _add_moments(fitted, fitted_origin, weight, count, sums[FITTED_MEAN], sums[FITTED_SD])
                     _add_moments(mean, new_origin, weight, count, sums[NEW_MEAN], sums[NEW_SD])
@@ -90,12 +95,6 @@ def response_moments(likelihood: Likelihood, parameters: MatrixIn, extra: Vector
             out[NEW_SD, start + i] = math.sqrt(abs(sums[NEW_SD, i] - sums[NEW_MEAN, i] ** 2) + sums[NOISE_VARIANCE, i])
             out[NOISE_VARIANCE, start + i] = sums[NOISE_VARIANCE, i]
     return out
-
-
-@inlined
-def _tamed_warp(z: float, a: float, t: float) -> float:
-    """The warp's long tail is heavier than a log-concave posterior's can be, which exp() would blow up."""
-    return warp(5.0 * t / abs(t) if z * t > 5.0 * abs(t) and abs(t) > 0.01 else z, a, t)
 
 
 @helper

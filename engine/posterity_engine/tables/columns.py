@@ -1,5 +1,6 @@
 """A table's columns as the arrays that a model needs, with errors that name the cell."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -139,9 +140,23 @@ class Selection:
         if index >= 0:
             self.refuse("not_a_number", name, index, f"is {quoted(cells[index])}, {reason}")
 
+    def spelling(self, name: str, level: str) -> str:
+        """How this column labels the level: a file's 1.0 or TRUE has been read as a number or a boolean."""
+        if not self.has(name) or (kind := self.kind(name)) == "text":
+            return level
+        if kind == "boolean":
+            return level.lower()
+        return label(float(level)) if re.match(_NUMBER, level) and not re.fullmatch(r"-?[1-9]\d*", level) else level
+
     def recode(self, name: str, factor: Factor, levels: list[str], code: str, which: str) -> Factor:
         """The same values as codes into `levels`."""
-        position = {level: index for index, level in enumerate(levels)}
+        spellings = [self.spelling(name, level) for level in levels]
+        position = {spelling: index for index, spelling in enumerate(spellings)}
+        for index, spelling in enumerate(spellings):
+            if position[spelling] != index and spelling in factor.levels:
+                twins = listed([levels[index], levels[position[spelling]]])
+                detail = f"{quoted(name)} in `{self.source}` holds numbers, so {twins} are one. Send JSON text."
+                raise InputError("invalid_column", detail, column=name)
         codes = np.array([position.get(level, -1) for level in factor.levels], np.intp)[factor.codes]
         if (codes < 0).any():
             index = int(codes.argmin())

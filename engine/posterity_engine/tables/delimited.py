@@ -17,7 +17,7 @@ _DELIMITERS = ",;\t|"
 _NULLS = pa.array(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null"])
 _BOOLEANS = pa.array(["true", "false", "TRUE", "FALSE", "True", "False"])
 _SAMPLE_LINES = 30
-_ROW_NAMES = "row_name"
+ROW_NAMES = "row_name"
 _WHOLE = r"^[+-]?\d+$"
 _COMMA_DECIMAL = r"^[+-]?\d*,?\d+([eE][+-]?\d+)?$"
 _GROUPED = r"^[+-]?([1-9]\d{0,2}(%s\d{3})?|0)$"
@@ -36,9 +36,11 @@ def read_text(text: str) -> pa.Table:
         raise InputError("empty_table", "The table has no rows.")
     delimiter = _delimiter(lines)
     cells = _read_cells(text, delimiter, len(next(csv.reader(lines, delimiter=delimiter))))
+    if '"' in text and any(pc.any(pc.match_substring(column, "\n")).as_py() for column in cells.columns):
+        _check_quotes(text, delimiter)
     names = [column[0].as_py().strip() for column in cells.columns]
     columns = [_blank_to_null(column[1:]) for column in cells.columns]
-    names[0] = names[0] or _ROW_NAMES  # R leaves the header of its row names empty
+    names[0] = names[0] or ROW_NAMES  # R leaves the header of its row names empty
     kept = [(name, column) for name, column in zip(names, columns, strict=True) if name or _has_values(column)]
     _check_header([name for name, _ in kept])
     table = _without_empty_rows(pa.table(dict(kept)), cells[1:])
@@ -76,6 +78,16 @@ def _read_cells(text: str, delimiter: str, width: int) -> pa.Table:
         )
     except pa.ArrowInvalid as error:
         raise InputError("unreadable_table", _ragged_line(text, delimiter, width) or f"{error}"[:300]) from error
+
+
+def _check_quotes(text: str, delimiter: str) -> None:
+    """Arrow lets a stray quote swallow the lines after it."""
+    reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True), 0
+    try:
+        for _ in reader:
+            line = reader.line_num
+    except csv.Error as error:
+        raise InputError("unreadable_table", f"A quote in line {line + 1} is not closed properly: {error}.") from None
 
 
 def _ragged_line(text: str, delimiter: str, width: int) -> str | None:

@@ -51,4 +51,7 @@ def _as_array(name: str, cells: list[Any]) -> pa.Array:
         if isinstance(cell, list | dict):
             detail = f"Column {quoted(name)}, {row_name(index)}: a cell must be a number, text, true, false or null."
             raise InputError("invalid_table", detail, column=name, row=index + 1)
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {int, float}:
+        return pa.array([None if cell is None else float(cell) for cell in cells])
     return pa.array([None if cell is None else label(cell) for cell in cells], pa.string())

@@ -28,6 +28,8 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _plain(column.cast(kind.value_type))
+    if kind == pa.float32():
+        return column.cast(pa.string()).cast(pa.float64())  # 0.2, not 0.20000000298
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return column.cast(pa.float64())
     if pa.types.is_integer(kind):
