@@ -295,6 +295,71 @@ paths:
       required: true
       schema:
         type: string
+  /v1/jobs/{job_id}/effects:
+    get:
+      parameters:
+      - in: query
+        name: offset
+        description: Rows to skip.
+        schema:
+          type: integer
+          default: 0
+          minimum: 0
+          maximum: 9007199254740992
+        required: false
+      - in: query
+        name: limit
+        description: For JSON, the default and the most is 10000. A download has every row by default.
+        schema:
+          type: integer
+          minimum: 1
+          maximum: 9007199254740992
+        required: false
+      - in: query
+        name: format
+        description: Overrides the Accept header.
+        schema:
+          type: string
+          enum:
+          - json
+          - csv
+          - parquet
+        required: false
+      - in: query
+        name: name
+        description: The effect, such as Intercept|g.
+        schema:
+          type: string
+        required: true
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Effect'
+            text/csv:
+              schema:
+                type: string
+                format: binary
+            application/vnd.apache.parquet:
+              schema:
+                type: string
+                format: binary
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      tags:
+      - rows
+      summary: One effect's summary for each level
+      operationId: readEffects
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
   /v1/jobs/{job_id}/imputations:
     get:
       parameters:
@@ -600,6 +665,13 @@ components:
       properties:
         data:
           $ref: '#/components/schemas/Table'
+        groups:
+          type: string
+          enum:
+          - conditional
+          - zero
+          - integrated
+          description: Group effects are conditioned on (the default), set to zero, or integrated out.
       required:
       - data
       additionalProperties: false
@@ -656,7 +728,7 @@ components:
             additionalProperties: false
             description: normal(mean, sd); student_t(df, location, scale); cauchy(location, scale); laplace(location, scale);
               uniform(lower, upper); gamma(shape, rate); exponential(rate); lognormal(meanlog, sdlog); beta(a, b); pc(upper,
-              probability); flat(); fixed(value). A normal may give `precision` in place of `sd`.
+              probability); lkj(eta); flat(); fixed(value). A normal may give `precision` in place of `sd`.
             properties:
               dist:
                 type: string
@@ -671,6 +743,7 @@ components:
                 - lognormal
                 - beta
                 - pc
+                - lkj
                 - flat
                 - fixed
               'on':
@@ -687,6 +760,8 @@ components:
               b:
                 type: number
               df:
+                type: number
+              eta:
                 type: number
               location:
                 type: number
@@ -739,6 +814,12 @@ components:
           description: New rows. They do not change the posterior.
           allOf:
           - $ref: '#/components/schemas/Predict'
+        effect_marginals:
+          type: object
+          description: Effect name to the levels whose marginal densities are wanted. An empty list means all.
+          additionalProperties:
+            type: array
+            items: {}
         quantiles:
           type: array
           minItems: 1
@@ -822,6 +903,11 @@ components:
           description: Each factor among the terms.
           additionalProperties:
             $ref: '#/components/schemas/Factor'
+        groups:
+          type: object
+          description: The number of levels of each grouping.
+          additionalProperties:
+            type: integer
         rows:
           type: object
           description: The counts total, fitted, imputed and dropped.
@@ -831,6 +917,7 @@ components:
       - factors
       - family
       - formula
+      - groups
       - link
       - response
       - rows
@@ -853,6 +940,17 @@ components:
     Marginal:
       type: object
       properties:
+        mode:
+          type: number
+        hpd:
+          type: array
+          description: '[lower, upper] intervals.'
+          items:
+            type: array
+            items:
+              type: number
+        marginal:
+          $ref: '#/components/schemas/Density'
         mean:
           type: number
           description: Null if it does not exist.
@@ -866,17 +964,6 @@ components:
           description: Probability to quantile.
           additionalProperties:
             type: number
-        mode:
-          type: number
-        hpd:
-          type: array
-          description: '[lower, upper] intervals.'
-          items:
-            type: array
-            items:
-              type: number
-        marginal:
-          $ref: '#/components/schemas/Density'
       required:
       - hpd
       - marginal
@@ -888,6 +975,17 @@ components:
     Parameter:
       type: object
       properties:
+        mode:
+          type: number
+        hpd:
+          type: array
+          description: '[lower, upper] intervals.'
+          items:
+            type: array
+            items:
+              type: number
+        marginal:
+          $ref: '#/components/schemas/Density'
         mean:
           type: number
           description: Null if it does not exist.
@@ -901,17 +999,6 @@ components:
           description: Probability to quantile.
           additionalProperties:
             type: number
-        mode:
-          type: number
-        hpd:
-          type: array
-          description: '[lower, upper] intervals.'
-          items:
-            type: array
-            items:
-              type: number
-        marginal:
-          $ref: '#/components/schemas/Density'
         prior:
           type: object
           description: 'The prior used, its `sd` before truncation, and its `source`: request, weak, inla or flat.'
@@ -942,9 +1029,26 @@ components:
       - prior
       - value
       additionalProperties: false
-    ColumnSummary:
+    Effect:
       type: object
       properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        levels:
+          type: array
+          items:
+            type: string
         mean:
           type: array
           items:
@@ -957,14 +1061,33 @@ components:
             nullable: true
         quantiles:
           type: object
-          description: Probability to quantiles.
           additionalProperties:
             type: array
             items:
               type: number
               nullable: true
       required:
-      - quantiles
+      - href
+      - rows
+      additionalProperties: false
+    Shape:
+      type: object
+      properties:
+        mode:
+          type: number
+        hpd:
+          type: array
+          description: '[lower, upper] intervals.'
+          items:
+            type: array
+            items:
+              type: number
+        marginal:
+          $ref: '#/components/schemas/Density'
+      required:
+      - hpd
+      - marginal
+      - mode
       additionalProperties: false
     Criteria:
       type: object
@@ -1025,6 +1148,30 @@ components:
       - p_waic
       - waic
       - waic_se
+      additionalProperties: false
+    ColumnSummary:
+      type: object
+      properties:
+        mean:
+          type: array
+          items:
+            type: number
+            nullable: true
+        sd:
+          type: array
+          items:
+            type: number
+            nullable: true
+        quantiles:
+          type: object
+          description: Probability to quantiles.
+          additionalProperties:
+            type: array
+            items:
+              type: number
+              nullable: true
+      required:
+      - quantiles
       additionalProperties: false
     Observations:
       type: object
@@ -1113,6 +1260,9 @@ components:
           type: string
           description: 'On a page: the next one.'
           nullable: true
+        groups:
+          type: string
+          description: What was done with group effects.
         row:
           type: array
           description: 'For imputations: the place in `data`, from 1.'
@@ -1161,9 +1311,16 @@ components:
             $ref: '#/components/schemas/Fixed'
         effects:
           type: object
-          description: Empty for a model with fixed terms alone.
+          description: By name.
           additionalProperties:
-            $ref: '#/components/schemas/ColumnSummary'
+            $ref: '#/components/schemas/Effect'
+        effect_marginals:
+          type: object
+          description: By effect and level.
+          additionalProperties:
+            type: object
+            additionalProperties:
+              $ref: '#/components/schemas/Shape'
         criteria:
           $ref: '#/components/schemas/Criteria'
         diagnostics:
@@ -1189,6 +1346,7 @@ components:
       - coefficients
       - criteria
       - diagnostics
+      - effect_marginals
       - effects
       - fixed
       - hyperparameters

@@ -26,7 +26,10 @@ def model(columns, formula, predict=None, threads=1, **fields):
 
 def fit(columns, formula, **fields):
     outcome = fit_model(model(columns, formula, **fields))
-    return orjson.loads(encode({**outcome.result, **{name: nest(rows) for name, rows in outcome.tables.items()}}))
+    effects = {name: nest(rows) for name, rows in outcome.effects.items()}
+    return orjson.loads(
+        encode({**outcome.result, "effects": effects, **{name: nest(rows) for name, rows in outcome.tables.items()}})
+    )
 
 
 def refusal(columns, formula, **fields):

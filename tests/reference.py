@@ -48,6 +48,10 @@ class Glm:
     def names(self):
         return ["Intercept", *(f"x{j}" for j in range(1, self.x.shape[1]))]
 
+    @property
+    def dimension(self):
+        return self.x.shape[1] + (self.family in PARAMETERS)
+
     def request(self):
         columns = {"y": self.y.tolist(), "n": [self.trials] * len(self.y)}
         columns |= {name: column.tolist() for name, column in zip(self.names[1:], self.x.T[1:], strict=True)}
@@ -72,12 +76,15 @@ class Glm:
     def observation(self, draws):
         return distribution(self.family, self.fitted(draws), np.exp(draws[:, -1:]), self.trials)
 
+    def log_likelihood(self, draws):
+        return log_density(self.observation(draws), self.y).sum(axis=1)
+
     def log_joint(self, draws):
         size = self.x.shape[1]
         prior = stats.norm.logpdf(draws[:, :size], 0, self.prior_sd).sum(axis=1)
         prior += stats.norm.logpdf(draws[:, size:], 0, 1.5).sum(axis=1)
         with np.errstate(all="ignore"):
-            total = prior + log_density(self.observation(draws), self.y).sum(axis=1)
+            total = prior + self.log_likelihood(draws)
         return np.where(np.isfinite(total), total, -1e12)
 
     def without(self, row):
@@ -118,11 +125,11 @@ class Sample:
 
 
 def sample(glm, log2_draws=14):
-    size = glm.x.shape[1] + (glm.family in PARAMETERS)
+    size = glm.dimension
     found = optimize.minimize(lambda point: -glm.log_joint(point[None])[0], np.zeros(size), method="Powell")
     found = optimize.minimize(lambda point: -glm.log_joint(point[None])[0], found.x)
     centre, covariance = found.x, _curvature_covariance(glm, found.x)
-    for stage, count in enumerate((11, 12, log2_draws)):
+    for stage, count in enumerate((log2_draws - 4, log2_draws - 3, log2_draws)):
         uniform = stats.qmc.Sobol(size + 1, seed=stage).random_base2(count).clip(1e-12, 1 - 1e-12)
         standard = special.ndtri(uniform[:, 1:]) / np.sqrt(stats.chi2.ppf(uniform[:, :1], 5) / 5)
         root = np.linalg.cholesky(covariance)
@@ -152,30 +159,36 @@ def leave_one_out(glm, full, row):
     ]
 
 
-def misses(glm, truth, result):
+def _quantile_miss(truth, values, quantiles):
+    low, middle, high = (truth.cdf(values, np.array(quantiles[key])) for key in ("0.025", "0.5", "0.975"))
+    tails = np.array([low, 1 - high]) - 0.025
+    return max(np.max(np.maximum(tails / 0.015, -tails / 0.0125)), np.max(abs(middle - 0.5)) / 0.04)
+
+
+def parameter_misses(glm, truth, result):
     """Each error of `result` as a share of its tolerance: 0.1 sd for a mean, 7% for an sd, and for the 2.5%, 50% and
     97.5% quantiles the true 1.25% to 4%, 46% to 54% and 96% to 98.75% ones. Hyperparameters have 0.15 sd and 15%."""
-
-    def quantile_miss(values, quantiles):
-        low, middle, high = (truth.cdf(values, np.array(quantiles[key])) for key in ("0.025", "0.5", "0.975"))
-        tails = np.array([low, 1 - high]) - 0.025
-        return max(np.max(np.maximum(tails / 0.015, -tails / 0.0125)), np.max(abs(middle - 0.5)) / 0.04)
-
     found = {}
-    entries = [(name, result["coefficients"][name], truth.draws[:, j], 0.1, 0.07) for j, name in enumerate(glm.names)]
-    entries += [
-        (name, entry, np.exp(truth.draws[:, -1]), 0.15, 0.15) for name, entry in result["hyperparameters"].items()
-    ]
-    for name, entry, values, mean_tolerance, sd_tolerance in entries:
+    for name, entry in (result["coefficients"] | result["hyperparameters"]).items():
+        if name in glm.names:
+            values, mean_tolerance, sd_tolerance = truth.draws[:, glm.names.index(name)], 0.1, 0.07
+        else:
+            column = len(glm.names) if name.startswith("sd(") else -1
+            values, mean_tolerance, sd_tolerance = np.exp(truth.draws[:, column]), 0.15, 0.15
         mean, sd = truth.moments(values)
         found[f"{name} mean"] = abs(entry["mean"] - mean) / sd / mean_tolerance
         if name in glm.names or entry["quantiles"]["0.975"] - entry["quantiles"]["0.025"] > 3.7 * sd:
             found[f"{name} sd"] = abs(entry["sd"] / sd - 1) / sd_tolerance
-        found[f"{name} quantiles"] = quantile_miss(values, entry["quantiles"])
+        found[f"{name} quantiles"] = _quantile_miss(truth, values, entry["quantiles"])
+    return found
+
+
+def misses(glm, truth, result):
+    """With the quantiles of the fitted values too."""
+    found = parameter_misses(glm, truth, result)
     fitted, quantiles = glm.fitted(truth.draws), result["observations"]["fitted"]["quantiles"]
     inside = np.array(quantiles["0.975"]) < 1 - 1e-9 if glm.family == "binomial" else slice(None)
     if fitted[:, inside].size:
-        found["fitted quantiles"] = quantile_miss(
-            fitted[:, inside], {key: np.array(q)[inside] for key, q in quantiles.items()}
-        )
+        kept = {key: np.array(values)[inside] for key, values in quantiles.items()}
+        found["fitted quantiles"] = _quantile_miss(truth, fitted[:, inside], kept)
     return found

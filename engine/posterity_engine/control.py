@@ -1,5 +1,6 @@
 """How a caller steers a running fit: its threads, its progress and the flag that stops it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -16,8 +17,9 @@ THREADED_WORK = 3_000_000
 
 
 class Control:
-    def __init__(self, threads: int = 1) -> None:
+    def __init__(self, threads: int = 1, memory: float = math.inf) -> None:
         self.threads = threads
+        self.memory = memory  # in bytes
         self.stop_flag = np.zeros(1, np.int64)
         self.stage = "starting"
         self.fraction = 0.0

@@ -15,6 +15,7 @@ from posterity_engine.assess.warnings import model_warnings, row_warnings
 from posterity_engine.inla.approximate import approximate
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import as_table
+from posterity_engine.posterior.effects import effect_marginals, effect_tables
 from posterity_engine.posterior.parameters import describe_coefficients, describe_fixed, describe_hyperparameters
 from posterity_engine.posterior.posterior import Posterior
 from posterity_engine.posterior.predict import predict
@@ -24,8 +25,9 @@ ROW_TABLES = ("observations", "predictions", "imputations")
 
 @dataclass(frozen=True)
 class Fit:
-    result: dict[str, Any]  # all but the per-row tables
+    result: dict[str, Any]  # all but the tables
     tables: dict[str, pa.Table]  # those of ROW_TABLES that the request gives rise to
+    effects: dict[str, pa.Table]
     posterior: Posterior
 
 
@@ -52,10 +54,9 @@ def fit(model: Model) -> Fit:
     watch.lap("observations")
 
     control.report("predicting", 0.85)
-    imputed, predicted = (
-        predict(posterior, new, request.quantiles, control) if new else None
-        for new in (model.imputed_rows, model.predict_rows)
-    )
+    imputed = predict(posterior, model.imputed_rows, request.quantiles, control) if model.imputed_rows else None
+    new = model.predict_rows
+    predicted = predict(posterior, new, request.quantiles, control, request.predict_groups) if new else None
     tables = {"observations": observations(model, rows, flags, imputed)}
     if predicted:
         tables["predictions"] = as_table(predicted)
@@ -73,10 +74,11 @@ def fit(model: Model) -> Fit:
         "coefficients": describe_coefficients(model, posterior),
         "hyperparameters": describe_hyperparameters(model, posterior),
         "fixed": describe_fixed(model),
-        "effects": {},
+        "effect_marginals": effect_marginals(model, posterior),
         "criteria": {**criteria(rows, model.response.weight), "log_marginal_likelihood": evidence},
         "diagnostics": {"approximation": check, "refitted_rows": refits},
         "timing": watch.seconds,
     }
+    effects = effect_tables(model, posterior)
     watch.lap("summaries")
-    return Fit(result, tables, posterior)
+    return Fit(result, tables, effects, posterior)

@@ -50,7 +50,8 @@ def example_models() -> list[Model]:
         y = family.draw(generator, np.full(40, 0.5), np.ones(40), np.ones(1))
         table = from_columns({"y": y.tolist(), "x": generator.random(40).tolist(), "f": ["a", "b"] * 20})
         models.append(build_model(FitRequest("y ~ x + f", family.name), table, table.slice(0, 1)))
-    return models
+    grouped = table.append_column("g", [list(range(8)) * 5])
+    return [*models, build_model(FitRequest("y ~ x + (1 | f) + (1 | g)", family.name), grouped)]
 
 
 def warm_up(report: Callable[[str], None]) -> None:

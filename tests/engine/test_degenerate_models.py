@@ -112,8 +112,8 @@ def test_a_row_of_no_trials_is_flagged_and_changes_nothing():
 
 
 def test_a_search_that_stops_early_is_a_failure_not_a_result(data, monkeypatch):
-    def unconverged(problem, parameters, start, tolerance, refine, out, at):
-        return real(problem, parameters, start * np.nan, tolerance, refine, out, at)
+    def unconverged(problem, parameters, start, tolerance, refine, out):
+        return real(problem, parameters, start._replace(mean=start.mean * np.nan), tolerance, refine, out)
 
     real = conditional.laplace_points
     monkeypatch.setattr(conditional, "laplace_points", unconverged)

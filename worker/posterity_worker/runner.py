@@ -42,7 +42,7 @@ class Runner:
             self.store.leases.fail(job, error.as_json())
             self.signals.job_ended(job_id)
 
-        control = Control(self.settings.threads)
+        control = Control(self.settings.threads, self.settings.job_megabytes * 2**20)
         with contextlib.suppress(LeaseLostError), Watchdog(self.store.leases, self.settings, job, control, fail) as dog:
             try:
                 self.store.leases.succeed(job, *self._fit(job, control))
@@ -64,7 +64,11 @@ class Runner:
         outcome = fit(model)
         control.report("storing the result", 0.9)
         timing = {"reading": reading, **outcome.result["timing"], "total": time.perf_counter() - started}
-        return {**outcome.result, "timing": timing}, {**outcome.tables, POSTERIOR: outcome.posterior.to_table()}
+        # An effect's name is the user's text, so its table goes by a number.
+        stored_as = {name: f"effect {number}" for number, name in enumerate(outcome.effects)}
+        tables = {stored_as[name]: table for name, table in outcome.effects.items()}
+        result = {**outcome.result, "effects": stored_as, "timing": timing}
+        return result, {**outcome.tables, **tables, POSTERIOR: outcome.posterior.to_table()}
 
 
 def _explained(error: Exception, job_id: str) -> PosterityError:

@@ -15,12 +15,14 @@ from posterity_engine.compiled.quadrature import NODES, WEIGHTS, probability_rul
 from posterity_engine.compiled.special import LOG_SQRT_2PI, normal_cdf
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.inla.tilted import LOG_MASS, LOG_MEAN_EXP_L, MEAN_L, VARIANCE_L, tilt, tilted_workspace
+from posterity_engine.posterior.latent import Projection
 from posterity_engine.posterior.mixture import Mixture, warp, warp_shape
 
 # The first axis of the result, whose others are (points, rows). L is the row's log likelihood.
 LOG_CPO, PIT, CPO_ERROR, MEAN_LOG, VARIANCE_LOG, LOG_MEAN = range(6)
 # Below this share of a predictor's precision from the other rows and the prior, the cavity is lost in rounding.
 _LEAST_SHARE = 1e-7
+_SETTLED = 1e-4
 
 
 @kernel
@@ -52,12 +54,12 @@ def site_terms(
     parameters: MatrixIn,
     y: VectorIn,
     extra: VectorIn,
-    predictor: Mixture,
+    projection: Projection,
     sites: StackIn,
     plain_sd: MatrixIn,
 ) -> Stack:
     """By quadrature. `sites` is (points, 3, rows): shift, precision and third. `plain_sd` is under their q."""
-    points, total = predictor.mean.shape
+    predictor, (points, total) = projection.marginals, plain_sd.shape
     out, work, tilted = np.empty((6, points, total)), np.empty((5, BLOCK)), tilted_workspace()
     slope, constant, cavity_mean, cavity_sd, cavity_skew = work[0], work[1], work[2], work[3], work[4]
     for start in range(0, total, BLOCK):
@@ -65,6 +67,7 @@ def site_terms(
         for k in range(points):
             mean, sd, skew = predictor.mean[k, start:stop], plain_sd[k, start:], predictor.skew[k, start:]
             shift, precision, third = sites[k, 0, start:], sites[k, 1, start:], sites[k, 2, start:]
+            from_x, own_reach = projection.variance_from_x[k, start:], projection.own_reach[k, start:]
             terms, values, wider_sd = out[:, k, start:stop], parameters[k], predictor.sd[k, start:]
             for i in range(len(mean)):
                 slope[i] = shift[i] - precision[i] * mean[i]
@@ -76,8 +79,10 @@ def site_terms(
                 moved = -slope[i] * sd[i] / share
                 own_skew = third[i] * variance * sd[i]
                 widening = (wider_sd[i] * wider_sd[i] - variance) / (variance + 1e-300)
-                others_skew = skew[i] / ((1.0 + widening) * math.sqrt(1.0 + widening)) - own_skew
-                correction, error = _cavity_shape(moved, share, widening, others_skew, variance * likelihood.bend**2)
+                others_skew = skew[i] - third[i] * own_reach[i] / (wider_sd[i] ** 3 + 1e-300)
+                others_skew /= (1.0 + widening) * math.sqrt(1.0 + widening)
+                bent = from_x[i] * likelihood.bend**2 * (from_x[i] / (wider_sd[i] * wider_sd[i] + 1e-300))
+                correction, error = _cavity_shape(moved, share, widening, others_skew, bent)
                 log_mass = tilted[LOG_MASS, i] + constant[i] + 0.5 * (log(share) - share * moved * moved)
                 terms[LOG_CPO, i] = log_mass - (correction if error < 1.0 else 0.0)
                 terms[CPO_ERROR, i] = error if share > 1e-3 else 1e6  # the sites are not that exact
@@ -109,7 +114,7 @@ def _cavity_shape(
 
     z is standard under q, and the cavity's centre is `moved`. Returns the mean of the first two terms under the
     cavity, and a bound for what that leaves out.
-    A predictor's kurtosis is about its variance, in units of the link's bend.
+    A predictor's kurtosis is about the part of its `variance` that comes from x, in units of the link's bend.
     """
     widened, square = 1.0 / share - 1.0, moved * moved
     skew_term = others_skew / 6.0 * moved * (square + 3.0 * widened)
@@ -128,9 +133,17 @@ def _average_cdf(
     is_skewed = abs(skew) * width > 1e-3
     a, t = warp_shape(skew) if is_skewed else (0.0, 0.0)
     total = 0.0
-    for node in range(first, last):
-        z = warp(NODES[node], a, t) if is_skewed else NODES[node]
-        total += WEIGHTS[node] * invoke(cdf, (y, extra, mean + sd * z, parameters))
+    # The CDF falls as the predictor rises. Going out from the middle, it is not needed once it has reached 0 or 1.
+    for direction, end in ((1, last), (-1, first - 1)):
+        value, is_settled = 0.5, False
+        for node in range((first + last) // 2 - (direction < 0), end, direction):
+            if not is_settled:
+                z = warp(NODES[node], a, t) if is_skewed else NODES[node]
+                value = invoke(cdf, (y, extra, mean + sd * z, parameters))
+                is_settled = (
+                    WEIGHTS[node] * (value if direction > 0 else 1.0 - value) < _SETTLED * WEIGHTS[(first + last) // 2]
+                )
+            total += WEIGHTS[node] * value
     return total
 
 

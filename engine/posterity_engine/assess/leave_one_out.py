@@ -13,9 +13,12 @@ from posterity_engine.posterior.latent import project
 FLAGS = ["refitted", "outlier", "constant", "unreliable", "undefined"]
 NO_FLAG, REFITTED, OUTLIER, CONSTANT, UNRELIABLE, UNDEFINED = range(-1, len(FLAGS))
 
-_TRUSTED_ERROR = 0.05
-# Refits may take this many multiplications, counting each as at least _LEAST_WORK. One is always allowed.
-_REFIT_BUDGET, _LEAST_WORK = 3e9, 1e7
+# Estimated errors in log CPO: above the first a row is refitted if that is nearly free, above the second it must be.
+_REFITTED_ERROR, _TRUSTED_ERROR = 0.06, 0.1
+# Refits may take this many multiplications, counting each as at least _LEAST_WORK. One row that shifts the
+# whole fit, as a miscoded value does, is refitted whatever it takes.
+_REFIT_BUDGET, _SPARE_WORK, _LEAST_WORK = 1e9, 1e7, 3e6
+_FRESH_SHARE = 0.15  # of the fit's own work: a fresh refit wants only p(y), and has the stronger claim
 # A row is an outlier when a true model would give so extreme a one in under this share of data sets.
 _OUTLIER_CHANCE = 1e-3
 
@@ -26,14 +29,18 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray,
     Returns the flags, and how many rows were refitted.
     """
     log_cpo, pit = rows["log_cpo"], rows["pit"]
-    error = np.where(np.isfinite(log_cpo + pit), rows["cpo_error"], np.inf)
-    doubtful = np.flatnonzero(~(error <= _TRUSTED_ERROR))
-    flags = np.full(len(pit), NO_FLAG, np.int8)
-    flags[doubtful] = UNRELIABLE
-    allowed = max(int(_REFIT_BUDGET / max(fit.work, _LEAST_WORK)), 1)
-    for row in doubtful[np.lexsort((log_cpo[doubtful], -np.minimum(error[doubtful], 0.9)))][:allowed]:
+    error = np.where(np.isfinite(log_cpo + pit), rows["cavity_error"] + rows["coverage_error"], np.inf)
+    doubtful = np.flatnonzero(~(error <= _REFITTED_ERROR))
+    flags = np.where(error <= _TRUSTED_ERROR, NO_FLAG, UNRELIABLE).astype(np.int8)
+    spent, refits = 0.0, 0
+    for row in doubtful[np.lexsort((log_cpo[doubtful], -np.minimum(error[doubtful], 0.9)))]:
+        same_points = bool(rows["coverage_error"][row] < 0.5 * _REFITTED_ERROR and error[row] < 1)
+        spent += max(fit.point_work * len(fit.points) if same_points else fit.work * _FRESH_SHARE, _LEAST_WORK)
+        if spent > (_SPARE_WORK if flags[row] == NO_FLAG else _REFIT_BUDGET) and (refits or same_points):
+            break
+        refits += 1
         try:
-            log_cpo[row], pit[row] = _refit(model, fit, int(row))
+            log_cpo[row], pit[row] = _refit(model, fit, int(row), same_points)
             flags[row] = REFITTED
         except FitError:  # the posterior is improper without this row
             model.control.check()
@@ -43,16 +50,18 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray,
     flags[is_outlier & (flags < OUTLIER)] = OUTLIER
     is_constant = (rows["variance_log"] == 0) & (np.abs(log_cpo - rows["plug_in"]) < 1e-9)
     flags[is_constant] = CONSTANT
-    return flags, min(allowed, len(doubtful))
+    return flags, refits
 
 
-def _refit(model: Model, fit: Approximation, row: int) -> tuple[float, float]:
+def _refit(model: Model, fit: Approximation, row: int, same_points: bool) -> tuple[float, float]:
     """CPO is p(y) / p(y without the row)."""
-    problem = fit.problem
-    refit = without_row(model, fit, row)
+    problem, own = fit.problem, slice(row, row + 1)
+    refit = without_row(model, fit, row, same_points)
     lattice, latent = refit.lattice, refit.latent
-    predictor = project(latent, problem.design[:, [row]].copy(), problem.offset[row : row + 1])
-    parameters = np.array([point.parameters for point in lattice.points])
+    predictor = project(
+        latent, problem.design[:, own].copy(), problem.effects.piece(own), problem.offset[own]
+    ).marginals
+    parameters = np.array([point.values for point in lattice.points])
     pit = predictive_cdf(problem.likelihood, parameters, problem.y[row], problem.extra[row], predictor)
     return fit.lattice.log_evidence - lattice.log_evidence, min(max(pit, 0.0), 1.0)
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from posterity_engine.errors import Notice, quoted
 from posterity_engine.inla.approximate import Approximation
+from posterity_engine.inla.cloud import Cloud
+from posterity_engine.inla.conditional import stacked
 from posterity_engine.inla.points import REFINED
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns
@@ -14,6 +16,7 @@ from posterity_engine.posterior.columns import Columns
 _LARGEST_WIDENING, _LARGEST_SKEW, _LARGEST_UNREFINED = 0.24, 0.95, 0.01
 # A likelihood that is not log-concave can have a plateau, which the corrections barely see.
 _LARGEST_WIDENING_NOT_CONCAVE = 0.05
+_LARGEST_LOCAL_WIDENING = 0.02
 
 
 def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tuple[dict[str, Any], list[Notice]]:
@@ -21,19 +24,27 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tupl
     coefficient_skew = np.abs(weight @ fit.posterior.coefficients.skew)
     skew = float(max(coefficient_skew.max(), np.abs(rows["predictor_skew"]).max()))
     widening = float(weight @ fit.widening)
-    unrefined = float(weight @ [point.status != REFINED for point in fit.points])
+    unrefined = float(weight @ (stacked(fit.points, "status") != REFINED))
+    local_widening = float(weight @ stacked(fit.points, "local_widening"))
+    efficiency = fit.lattice.efficiency if isinstance(fit.lattice, Cloud) else 1.0
     largest_widening = _LARGEST_WIDENING if model.family.is_log_concave(model.link) else _LARGEST_WIDENING_NOT_CONCAVE
     reason = None
     if unrefined > _LARGEST_UNREFINED:
         reason = "its refinement did not converge"
     elif not (skew <= _LARGEST_SKEW and widening <= largest_widening):
         reason = f"the posterior is too far from normal, above all for {quoted(model.names[coefficient_skew.argmax()])}"
+    elif local_widening > _LARGEST_LOCAL_WIDENING:
+        reason = "the groups are too small for their effects to be nearly normal"
+    elif isinstance(fit.lattice, Cloud) and not fit.lattice.is_resolved:
+        reason = "the joint posterior of the hyperparameters could not be followed closely"
     check = {
         "reliable": reason is None,
         "reason": reason,
         "largest_skewness": skew,
         "variance_correction": widening,
+        "group_variance_correction": local_widening,
         "unrefined_weight": unrefined,
+        "integration_efficiency": efficiency,
         "points": len(fit.lattice.points),
     }
     detail = (

@@ -5,32 +5,39 @@ import numpy as np
 from posterity_engine.assess import cavities
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.inla.approximate import Approximation
+from posterity_engine.inla.cloud import Cloud
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns, gather
-from posterity_engine.posterior.latent import Latent, project
+from posterity_engine.posterior.latent import project
 from posterity_engine.posterior.predict import expected_columns
 from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOISE_VARIANCE
 
 
 def assess_rows(model: Model, fit: Approximation) -> Columns:
-    """`cpo_error` estimates the error of `log_cpo`. `mean_log`, `variance_log`, `log_mean` and `plug_in` are of the
+    """`cavity_error` and `coverage_error` estimate the error of `log_cpo`. `mean_log`, `variance_log`, `log_mean` and `plug_in` are of the
     row's likelihood, for the criteria."""
     posterior, problem = fit.posterior, fit.problem
     likelihood, parameters, weight = posterior.likelihood, posterior.parameters, posterior.latent.weight
     observed, is_edge, medians = model.response.observed(model.family), _is_edge(fit), _medians(model, fit)
-    plain_latent = None if fit.plain_root is None else Latent.normal(weight, posterior.latent.mean, fit.plain_root)
+    plain = None if fit.plain_root is None else posterior.latent.without_skew_rows()._replace(root=fit.plain_root)
 
     def of_piece(piece: slice) -> Columns:
         y, extra = problem.y[piece], problem.extra[piece]
-        design, offset = np.ascontiguousarray(problem.design[:, piece]), problem.offset[piece]
-        predictor = project(posterior.latent, design, offset)
+        rows = np.ascontiguousarray(problem.design[:, piece]), problem.effects.piece(piece), problem.offset[piece]
+        projection = project(posterior.latent, *rows)
+        predictor = projection.marginals
         fitted, moments = expected_columns("fitted", posterior, predictor, extra, model.request.quantiles)
         if likelihood.is_normal:
             terms = cavities.normal_terms(parameters, y, extra, predictor)
         else:
-            sites = np.array([[q.shift[piece], q.precision[piece], q.third[piece]] for q in (p.q for p in fit.points)])
-            plain_sd = predictor.sd if plain_latent is None else project(plain_latent, design, offset).sd
-            terms = cavities.site_terms(likelihood, parameters, y, extra, predictor, sites, plain_sd)
+            sites = np.array(
+                [
+                    [part[p.place, piece] for part in (p.batch.shift, p.batch.precision, p.batch.third)]
+                    for p in fit.points
+                ]
+            )
+            plain_sd = predictor.sd if plain is None else project(plain, *rows).marginals.sd
+            terms = cavities.site_terms(likelihood, parameters, y, extra, projection, sites, plain_sd)
         with np.errstate(all="ignore"):
             return {
                 **fitted,
@@ -45,7 +52,7 @@ def assess_rows(model: Model, fit: Approximation) -> Columns:
     return gather(of_piece, model.rows.pieces(len(weight)), len(problem.y), model.control, work)
 
 
-def _integrate(terms: Floats, weight: Floats, is_edge: Floats) -> Columns:
+def _integrate(terms: Floats, weight: Floats, is_edge: Floats | None) -> Columns:
     """Without a row, a point's weight is divided by the row's CPO at that point."""
     log_cpo, pit, error, mean_log, variance_log, log_mean = terms
     lowest, highest = log_cpo.min(axis=0), log_mean.max(axis=0)
@@ -53,18 +60,24 @@ def _integrate(terms: Floats, weight: Floats, is_edge: Floats) -> Columns:
     total = left_out.sum(axis=0)
     left_out /= total
     overall_mean = weight @ mean_log
+    if is_edge is None:  # a cloud's error grows with how far the weights move
+        uncovered = 0.5 * (np.square(left_out).T @ (1 / weight) - 1) / np.sqrt(len(weight))
+    else:  # weight at a lattice's edge stands for as much again beyond it
+        uncovered = is_edge @ left_out
     return {
         "log_cpo": lowest - np.log(total),
         "pit": np.clip((left_out * pit).sum(axis=0), 0, 1),
-        # Weight at the lattice's edge stands for as much again beyond it.
-        "cpo_error": (left_out * error).sum(axis=0) + is_edge @ left_out,
+        "cavity_error": (left_out * error).sum(axis=0),
+        "coverage_error": uncovered,
         "mean_log": overall_mean,
         "variance_log": weight @ (variance_log + np.square(mean_log - overall_mean)),
         "log_mean": highest + np.log(weight @ np.exp(log_mean - highest)),
     }
 
 
-def _is_edge(fit: Approximation) -> Floats:
+def _is_edge(fit: Approximation) -> Floats | None:
+    if isinstance(fit.lattice, Cloud):
+        return None
     if len(fit.points) == 1:
         return np.zeros(1)
     gaps = np.diff([-np.inf, *(point.t for point in fit.points), np.inf]) > 1.5 * fit.lattice.step

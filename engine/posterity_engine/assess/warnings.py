@@ -7,7 +7,10 @@ import numpy as np
 from posterity_engine.assess.leave_one_out import OUTLIER, UNDEFINED, UNRELIABLE
 from posterity_engine.errors import Notice, listed, quoted, row_name
 from posterity_engine.inla.approximate import Approximation
+from posterity_engine.inla.cloud import Cloud
+from posterity_engine.linalg.rows import EffectRows
 from posterity_engine.model.model import Model
+from posterity_engine.posterior.latent import project
 
 # A prior and the data conflict when they are this many sds apart; for a hyperparameter, this far in log likelihood.
 _CONFLICT_SDS, _CONFLICT_LOG_LIKELIHOOD = 3.5, 5.0
@@ -49,8 +52,14 @@ def _coefficient_conflicts(model: Model, fit: Approximation) -> Iterator[str]:
     if model.hyperparameters and model.response.weight.sum() < len(alone.x) + 3:
         return  # too few rows to know the noise
     loadings = prior.root @ basis.transform
-    distance = loadings @ alone.x + prior.root @ basis.shift - prior.target
-    score = np.abs(distance) / np.sqrt(1 + np.square(loadings @ alone.covariance_root).sum(axis=1))
+    if model.layout.effects:  # the fit of the fixed terms alone is too sure of itself; divide the prior out instead
+        latent, shift = fit.posterior.latent, prior.root @ basis.shift - prior.target
+        mean, sd = project(latent, loadings.T.copy(), EffectRows.none(len(shift)), shift).marginals.moments()
+        from_data = np.maximum(1 - sd**2, 0.05)
+        distance, score = mean / from_data, np.abs(mean) / np.sqrt(from_data)
+    else:
+        distance = loadings @ alone.x + prior.root @ basis.shift - prior.target
+        score = np.abs(distance) / np.sqrt(1 + np.square(loadings @ alone.covariance_root).sum(axis=1))
     for row in np.argsort(-score)[:10]:
         if score[row] > _CONFLICT_SDS:
             j = np.flatnonzero(prior.is_normal)[row]
@@ -62,6 +71,8 @@ def _coefficient_conflicts(model: Model, fit: Approximation) -> Iterator[str]:
 
 
 def _hyperparameter_conflicts(model: Model, fit: Approximation) -> Iterator[str]:
+    if isinstance(fit.lattice, Cloud):
+        return
     log_likelihood = np.array([point.log_likelihood for point in fit.lattice.points])
     if log_likelihood.max() - log_likelihood[fit.lattice.weight.argmax()] > _CONFLICT_LOG_LIKELIHOOD:
         for name in fit.posterior.hyperparameters:

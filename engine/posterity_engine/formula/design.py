@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from posterity_engine import limits
-from posterity_engine.compiled.arrays import BLOCK, Floats
+from posterity_engine.compiled.arrays import BLOCK, Floats, Indices
 from posterity_engine.errors import InputError, quoted
 from posterity_engine.formula.evaluate import Evaluator, Value, columns_used
-from posterity_engine.formula.syntax import Node, parse
+from posterity_engine.formula.groups import group_terms
+from posterity_engine.formula.syntax import FormulaError, Node, parse
 from posterity_engine.formula.terms import Terms, expand
 from posterity_engine.tables.columns import Factor, Selection
 
@@ -25,39 +26,61 @@ class Column:
     parts: tuple[tuple[int, int], ...]  # (variable, its level or column) for each variable multiplied in
 
 
-class Design:
-    """A formula, and what its transforms and factors learned from the fitted rows."""
+class Side:
+    """Terms that make a design matrix: a formula's fixed ones, or those before a bar."""
 
-    def __init__(self, formula: str, dot_columns: list[str], frozen: dict[str, Any] | None = None) -> None:
-        self.formula = formula
-        self.frozen = frozen or {}
-        self.response, right = parse(formula)
-        in_response = {name.value for name in self.response.names()}
-        has_dot = any(name.value == "." for name in right.names())
-        self.dot_columns = [name for name in dot_columns if name not in in_response] if has_dot else []
-        self.terms: Terms = expand(right, self.dot_columns)
-        self.variables: dict[int, Node] = {index: self.terms.variables[index] for index in self.terms.used_variables()}
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.variables: dict[int, Node] = {index: terms.variables[index] for index in terms.used_variables()}
+        self.groups = [term for bar in terms.bars for term in group_terms(bar)]
 
-    def as_json(self) -> dict[str, Any]:
-        """The arguments that rebuild it."""
-        return {"formula": self.formula, "dot_columns": self.dot_columns, "frozen": self.frozen}
-
-    def covariate_columns(self, selection: Selection) -> list[str]:
-        nodes = [*self.variables.values(), *self.terms.offsets]
-        return list(dict.fromkeys(name for node in nodes for name in columns_used(node, selection)))
+    def nodes(self) -> list[Node]:
+        grouped = (node for term in self.groups for node in (*Side(term.terms).nodes(), *term.by))
+        return [*self.variables.values(), *self.terms.offsets, *grouped]
 
     def evaluate(self, evaluator: Evaluator) -> "DesignRows":
         values = {index: evaluator.variable(node) for index, node in self.variables.items()}
         offset = np.zeros(evaluator.selection.count)
         for node in self.terms.offsets:
             offset += evaluator.numbers(node.children[0])
-        return DesignRows(self, values, offset)
+        groups = [GroupRows(Side(term.terms).evaluate(evaluator), *term.levels(evaluator)) for term in self.groups]
+        return DesignRows(self, values, offset, groups)
+
+
+class Design(Side):
+    """A formula, and what its transforms, factors and groups learned from the fitted rows."""
+
+    def __init__(self, formula: str, dot_columns: list[str], frozen: dict[str, Any] | None = None) -> None:
+        self.formula = formula
+        self.frozen = frozen or {}
+        self.response, right = parse(formula)
+        if right.kind == "chain" and right.value[0] in ("|", "||"):
+            raise FormulaError(right.position, "A group term needs brackets, as in y ~ x + (1 | g).")
+        in_response = {name.value for name in self.response.names()}
+        has_dot = any(name.value == "." for name in right.names())
+        self.dot_columns = [name for name in dot_columns if name not in in_response] if has_dot else []
+        super().__init__(expand(right, self.dot_columns))
+
+    def as_json(self) -> dict[str, Any]:
+        """The arguments that rebuild it."""
+        return {"formula": self.formula, "dot_columns": self.dot_columns, "frozen": self.frozen}
+
+    def covariate_columns(self, selection: Selection) -> list[str]:
+        return list(dict.fromkeys(name for node in self.nodes() for name in columns_used(node, selection)))
+
+
+@dataclass(frozen=True)
+class GroupRows:
+    design: "DesignRows"
+    codes: Indices
+    levels: list[str]
 
 
 class DesignRows:
     """A design on some rows. The matrix is built a piece at a time, and only when asked for."""
 
-    def __init__(self, design: Design, values: dict[int, Value], offset: Floats) -> None:
+    def __init__(self, design: Side, values: dict[int, Value], offset: Floats, groups: list[GroupRows]) -> None:
+        self.groups = groups
         self.design = design
         self.values = values
         self.offset = offset
@@ -106,6 +129,8 @@ class DesignRows:
     def pieces(self, points: int = 1) -> list[slice]:
         """Ranges of rows whose matrix, and results at this many points, fit the processor's cache."""
         size = min(max(2**18 // (self.width + 8 * points) // BLOCK, 4), 64) * BLOCK
+        if self.count * points > 4096 and self.count < 2 * size:  # still worth sharing between two threads
+            size = (self.count + 1) // 2
         return [slice(start, start + size) for start in range(0, self.count, size)]
 
 

@@ -53,8 +53,8 @@ def _describe(
     is_raw_power = node.is_call("poly") and option(arguments_of(node), "raw", False)
     atoms = _atoms(arguments_of(node)["x"]) * (position + 1) if is_raw_power else _atoms(node)
     if len(atoms) == 1:
-        return Counter([atoms[0].text]), _size(value[position], weight)
-    sizes = [_size(evaluator.numbers(atom), weight) for atom in atoms]
+        return Counter([atoms[0].text]), column_size(value[position], weight)
+    sizes = [column_size(evaluator.numbers(atom), weight) for atom in atoms]
     return Counter(atom.text for atom in atoms if atom.kind != "number"), float(np.prod(sizes))
 
 
@@ -71,7 +71,7 @@ def _atoms(node: Node) -> list[Node]:
     return [node]
 
 
-def _size(values: Floats, weight: Floats) -> float:
+def column_size(values: Floats, weight: Floats) -> float:
     """The sd; for two values half their gap, as for a factor; for one value, its size."""
     low, high = float(values.min()), float(values.max())
     if low == high:

@@ -17,6 +17,7 @@ class Terms:
     variables: list[Node] = field(default_factory=list)  # in order of first appearance
     terms: list[Term] = field(default_factory=list)  # by degree, then as written
     offsets: list[Node] = field(default_factory=list)
+    bars: list[Node] = field(default_factory=list)  # group terms, as written
     has_intercept: bool = True
     notices: list[Notice] = field(default_factory=list)
 
@@ -96,7 +97,10 @@ class _Expander:
 
     def _chain(self, node: Node, sign: bool | None) -> list[Term]:
         if node.value[0] in ("|", "||"):
-            raise FormulaError(node.position, "Group terms such as (1 | g) are not supported.", "not_supported")
+            if not sign:
+                raise FormulaError(node.position, "A group term such as (1 | g) can only be added to the terms.")
+            self.result.bars += [node] * all(node.text != bar.text for bar in self.result.bars)
+            return []
         if node.value[0] == "^":
             return self._power(node)
         is_sum = node.value[0] in ("+", "-")

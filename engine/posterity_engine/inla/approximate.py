@@ -1,18 +1,22 @@
 """From a model to its approximate posterior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import FitError
+from posterity_engine.inla.cloud import scatter
 from posterity_engine.inla.conditional import Conditional, Point
 from posterity_engine.inla.corrections import Corrected, correct
 from posterity_engine.inla.data_alone import DataAlone, fit_data_alone
-from posterity_engine.inla.hyper_marginal import hyper_marginal
+from posterity_engine.inla.hyper_marginal import hyper_marginals
 from posterity_engine.inla.lattice import Lattice, integrate, single_point
 from posterity_engine.inla.peaks import find_peaks
+from posterity_engine.inla.points import Start
 from posterity_engine.inla.problem import Problem, pose
+from posterity_engine.inla.summit import find_summit
+from posterity_engine.linalg.rows import EffectRows
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.latent import Latent, project
 from posterity_engine.posterior.mixture import Mixture
@@ -28,6 +32,7 @@ class Approximation:
     alone: DataAlone
     lattice: Lattice
     work: float  # about how many multiplications it took
+    point_work: float  # and one point
     # For each of the posterior's points, which are those of the lattice that matter:
     points: list[Point]
     plain_root: Floats | None
@@ -40,69 +45,103 @@ class Approximation:
 
 def approximate(model: Model) -> Approximation:
     model.control.report("building the design", 0.05)
-    problem = pose(model)
+    problem, keys = pose(model)
     model.control.report("finding the mode", 0.15)
-    alone = fit_data_alone(model, problem)
+    alone = fit_data_alone(model, problem.without_effects())
     model.control.report("integrating", 0.3)
-    conditional = Conditional(problem, model.hyperparameters, alone.x)
-    corrected = _integrate(model, conditional, alone, for_evidence=False)
-    lattice, every, free = corrected.lattice, corrected.latent, conditional.free
+    conditional, corrected = _integrate(model, problem, alone, for_evidence=False)
+    lattice, latent = corrected.lattice, corrected.latent
     # A point in the far tail can still matter to a variance.
-    spread = lattice.weight * np.square(every.root).sum(axis=(1, 2))
+    spread = lattice.weight * np.square(latent.root).sum(axis=(1, 2))
     kept = np.flatnonzero((lattice.weight > 1e-9) | (spread > 1e-6 * spread.sum()))
     points, weight = [lattice.points[k] for k in kept], lattice.weight[kept] / lattice.weight[kept].sum()
-    latent = Latent(weight, every.mean[kept], every.root[kept], every.skew_rows, every.third[kept])
-    # How many moments sigma has, and so a new observation, and anything with a flat prior.
-    moments = sum(free.has_moment(power) for power in (1, 2)) if free and free.is_sd else 2
+    latent = (latent if len(kept) == len(spread) else latent.at(kept))._replace(weight=weight)
+    # How many moments the sds have, and so a new observation, and anything with a flat prior.
+    moments = min((sum(map(each.has_moment, (1, 2))) for each in conditional.free if each.is_sd), default=2)
     posterior = Posterior(
-        design=model.rows.design,
+        design=model.design,
         family=model.family,
         link=model.link,
+        layout=model.layout,
+        keys=keys,
         shift=model.basis.shift,
         transform=model.basis.transform,
-        parameters=np.array([point.parameters for point in points]),
+        parameters=np.array([point.values for point in points]),
         latent=latent,
         coefficients=_coefficients(model, problem, points, latent),
-        hyperparameters={free.name: hyper_marginal(free, lattice)} if free else {},
+        hyperparameters=hyper_marginals(conditional, lattice),
         predictor_moments=moments if model.is_flat.any() else 2,
         response_moments=moments,
     )
-    work = conditional.work * len(lattice.points) + 6 * problem.design.size * (len(problem.design) + 20)
+    work = conditional.spent + 6 * problem.design.size * (len(problem.design) + 20)
     plain_root = None if corrected.plain_root is None else corrected.plain_root[kept]
-    return Approximation(posterior, problem, alone, lattice, work, points, plain_root, corrected.widening[kept])
+    return Approximation(
+        posterior, problem, alone, lattice, work, conditional.work, points, plain_root, corrected.widening[kept]
+    )
 
 
-def without_row(model: Model, full: Approximation, row: int) -> Corrected:
-    """The fit with one copy of a row left out, under the same priors. It gives p(y), but not every moment."""
+def without_row(model: Model, full: Approximation, row: int, same_points: bool) -> Corrected:
+    """The fit with one copy of a row left out, under the same priors. It gives p(y), but not every moment.
+
+    Where the row hardly moves the hyperparameters, the `same_points` serve, and their own error cancels in CPO.
+    """
     problem = full.problem._replace(weight=full.problem.weight.copy())
     along_flat = problem.design[problem.prior_root == 0, row] / model.predictor_scale.unit
     if along_flat @ along_flat > (1 - 1e-9) * problem.weight.sum():
         raise FitError("improper_posterior", "No other row informs a coefficient with a flat prior.")
     problem.weight[row] -= 1
+    rest = np.flatnonzero(problem.weight)
     if not problem.weight[row]:
-        by_row = ("design", "offset", "y", "extra", "weight")
-        problem = problem._replace(**{name: np.delete(getattr(problem, name), row, axis=-1) for name in by_row})
-    alone = fit_data_alone(model, problem)
-    return _integrate(model, Conditional(problem, model.hyperparameters, alone.x), alone, for_evidence=True)
+        by_row = {
+            name: getattr(problem, name).take(rest, axis=-1) for name in ("design", "offset", "y", "extra", "weight")
+        }
+        problem = problem._replace(effects=problem.effects.piece(rest), **by_row)
+    if not same_points or model.is_flat.any():
+        alone = fit_data_alone(model, problem.without_effects())  # raises if the row's absence leaves separation
+        if not same_points:
+            return _integrate(model, problem, alone, for_evidence=True)[1]
+    centre = full.lattice.points[int(full.lattice.weight.argmax())]
+    conditional = Conditional(model, problem, centre.q.mean.copy())
+    start = Start(
+        centre.q.mean, *(sites[rest] if len(sites) else sites for sites in conditional.start_from(centre)[1:])
+    )
+    found = conditional.evaluate(np.array([point.t for point in full.points]), start, refine=True)
+    points = [
+        new._replace(log_posterior=old.log_posterior + new.log_likelihood - old.log_likelihood)
+        for old, new in zip(full.points, found, strict=True)
+        if new.log_posterior > -np.inf
+    ]
+    return correct(problem, replace(full.lattice, points=points)) if points else without_row(model, full, row, False)
 
 
-def _integrate(model: Model, conditional: Conditional, alone: DataAlone, for_evidence: bool) -> Corrected:
-    if free := conditional.free:
-        t = free.coordinate(alone.parameters[model.hyperparameters.index(free)])
-        lattice = integrate(conditional, find_peaks(conditional, t, alone.start), model.control, for_evidence)
+def _integrate(model: Model, problem: Problem, alone: DataAlone, for_evidence: bool) -> tuple[Conditional, Corrected]:
+    no_effects = np.zeros(model.layout.size)
+    conditional, start = (
+        Conditional(model, problem, np.append(alone.x, no_effects)),
+        Start.at(np.append(alone.start, no_effects)),
+    )
+    guesses = [*alone.parameters[: len(model.hyperparameters)], *model.parameters.effect_starts]
+    every = [*model.hyperparameters, *model.parameters.of_effects]
+    t = [each.coordinate(guess) for each, guess in zip(every, guesses, strict=True) if each.fixed is None]
+    if len(t) > 1:
+        lattice: Lattice = scatter(conditional, find_summit(conditional, np.array(t), start), for_evidence)
+    elif t:
+        lattice = integrate(conditional, find_peaks(conditional, t[0], start), model.control, for_evidence)
     else:
-        lattice = single_point(conditional, alone.start, model.control)
-    return correct(conditional.problem, lattice)
+        lattice = single_point(conditional, start, model.control)
+    return conditional, correct(problem, lattice)
 
 
 def _coefficients(model: Model, problem: Problem, points: list[Point], latent: Latent) -> Mixture:
-    """Their skew is summed over every row."""
+    """With no effects, their skew is summed over every row."""
     loadings, shift = np.ascontiguousarray(model.basis.transform.T), model.basis.shift
-    if problem.likelihood.is_normal or latent.skew_rows.shape[1] == len(problem.y):
-        return project(latent, loadings, shift)
+    none = EffectRows.none(len(shift))
+    if model.layout.effects or latent.third.shape[1] in (0, len(problem.y)):
+        return project(latent, loadings, none, shift).marginals
     parts = []
     for k, point in enumerate(points):
-        third = (point.q.third * problem.weight)[None]
-        at_point = Latent(np.ones(1), latent.mean[k : k + 1], latent.root[k : k + 1], problem.design, third)
-        parts.append(project(at_point, loadings, shift)[1:])
+        whole = latent.at(slice(k, k + 1))._replace(
+            skew_rows=problem.design[None], third=(point.q.third * problem.weight)[None]
+        )
+        parts.append(project(whole, loadings, none, shift).marginals[1:])
     return Mixture(latent.weight, *map(np.concatenate, zip(*parts, strict=True)))

@@ -1,77 +1,122 @@
-"""The approximation of x at given values of the hyperparameter, for the Python code that chooses those values."""
+"""The approximation of the latent vector at given hyperparameters, for the Python code that chooses them."""
 
-from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
-from posterity_engine.inla.points import FAILED, Points, Quadratic, expand_quadratic, laplace_points, normal_points
-from posterity_engine.inla.problem import Expansion, Gaussian, Problem
-from posterity_engine.priors.hyperparameter import Hyperparameter
+from posterity_engine.inla.points import FAILED, Points, Start, expand_quadratic, laplace_points, normal_points
+from posterity_engine.inla.problem import Gaussian, Problem
+from posterity_engine.model.model import Model
 
 # Newton decrements: a mode that is then refined need not be as exact as one whose density is differenced.
 _MODE_TOLERANCE, _START_TOLERANCE = 1e-7, 1e-3
+# A batch of points is cut into runs of about this much work, which threads share.
+_RUN_WORK = 4e6
 
 
-@dataclass(frozen=True)
-class Point:
-    t: float
-    parameters: Floats
-    q: Gaussian  # has no sites under a normal likelihood
+class Point(NamedTuple):
+    t: Any  # a number on a lattice, else one for each free hyperparameter
+    values: Floats  # of every hyperparameter
     log_likelihood: float  # log p(y | θ), less the constant of x's prior
     log_posterior: float  # with the prior of t added; -inf where no mode was found
-    status: int
+    batch: Points
+    place: int
+
+    @property
+    def q(self) -> Gaussian:
+        """It has no sites under a normal likelihood."""
+        return self.batch.gaussian(self.place)
 
 
-def empty_expansion(size: int) -> Expansion:
-    return Expansion(np.zeros(size), np.zeros((size, size)))
-
-
-def without_prior(problem: Problem) -> Problem:
-    flat = np.zeros_like(problem.prior_root)
-    return problem._replace(prior_root=flat, prior_target=flat)
+def stacked(points: list[Point], name: str) -> np.ndarray:
+    """One of the fields of `Points`, for these."""
+    return np.array([getattr(point.batch, name)[point.place] for point in points])
 
 
 class Conditional:
-    def __init__(self, problem: Problem, hyperparameters: list[Hyperparameter], origin: Floats) -> None:
-        """`origin` is an x that fits the data well."""
-        self.problem = problem
-        self.size, self.rows = problem.design.shape
-        self.free = next((each for each in hyperparameters if each.fixed is None), None)
-        self._position = hyperparameters.index(self.free) if self.free else 0
-        self._fixed = np.array([each.fixed or 1.0 for each in hyperparameters] or [1.0])
-        self._quadratic = None
+    def __init__(self, model: Model, problem: Problem, origin: Floats) -> None:
+        """`origin` is a latent vector that fits the data well."""
+        self.problem, self.layout, self.control = problem, model.layout, model.control
+        slots = model.hyperparameter_slots
+        self._places = [place for place, each in enumerate(slots) if each and each.fixed is None]
+        self.free = [each for each in slots if each and each.fixed is None]
+        self._fixed = np.array([(each and each.fixed) or 1.0 for each in slots])
+        self._rows = 0 if problem.likelihood.is_normal else len(problem.y)
+        self._spent: list[float] = []
         if problem.likelihood.is_normal:
-            expansion = empty_expansion(self.size)
-            log_kernel, log_constant = expand_quadratic(without_prior(problem), origin, expansion)
-            self._quadratic = Quadratic(origin, expansion, log_kernel, log_constant, float(problem.weight.sum()))
+            flat, none = np.zeros_like(problem.prior_root), np.zeros(0, np.int64)
+            field = problem.field._replace(prior_entry=none, prior_parameter=none)
+            scratch = Points.empty(problem, 1, 1, len(problem.y)).gaussian(0)._replace(mean=origin)
+            self._quadratic = expand_quadratic(
+                problem._replace(prior_root=flat, prior_target=flat, field=field), scratch
+            )
 
-    @property
+    @cached_property
     def work(self) -> float:
         """About how many multiplications one refined point takes."""
-        return self.size**3 + (0 if self._quadratic else self.rows * (6 * self.size**2 + 400))
+        (size, effects, entries), structure = self.problem.sizes(), self.problem.field.structure
+        factor = float(np.diff(structure.panel) @ np.diff(structure.row_start).astype(float)) if effects else 0.0
+        algebra = size**3 + factor + 100 * entries + 30 * effects * size + 10_000
+        slots = len(self.problem.effects.place)
+        return 4 * algebra + self._rows * (6 * size**2 + 400 + 40 * slots * (size + slots)) if self._rows else algebra
 
-    def evaluate(self, ts: Floats, start: Floats, refine: bool) -> list[Point]:
-        parameters = np.tile(self._fixed, (len(ts), 1))
-        log_prior = np.zeros(len(ts))
-        if self.free:
-            parameters[:, self._position], log_prior = self.free.value(ts), self.free.log_prior(ts)
-        out = Points.empty(len(ts), self.size, 0 if self._quadratic else self.rows)
-        if self._quadratic:
-            normal_points(self.problem, parameters, self._quadratic, out)
-        else:
-            tolerance = _START_TOLERANCE if refine else _MODE_TOLERANCE
-            laplace_points(self.problem, parameters, start, tolerance, refine, out, empty_expansion(self.size))
-        log_posterior = out.log_evidence + log_prior
-        log_posterior[(out.status == FAILED) | np.isnan(log_posterior)] = -np.inf
+    @property
+    def spent(self) -> float:
+        return sum(sorted(self._spent))
+
+    def start_from(self, point: Point) -> Start:
+        """With effects, a neighbour's sites save more than they cost."""
+        return Start(point.q.mean, point.q.shift, point.q.precision) if self.layout.effects else Start.at(point.q.mean)
+
+    def values(self, ts: Floats) -> Floats:
+        """Of every hyperparameter, for (points, free ones)."""
+        values = np.tile(self._fixed, (len(ts), 1))
+        for place, hyperparameter, t in zip(self._places, self.free, ts.T, strict=True):
+            values[:, place] = hyperparameter.value(t)
+        return values
+
+    def log_posterior(self, ts: Floats, start: Start, refine: bool) -> Floats:
+        """Keeps nothing else."""
+        return self._run(ts, start, refine, keep=False)[1]
+
+    def evaluate(self, ts: Floats, start: Start, refine: bool) -> list[Point]:
+        values, log_posterior, batches = self._run(
+            ts.reshape(len(ts), -1)[:, : len(self.free)], start, refine, keep=True
+        )
+        places = [(batch, k, evidence) for batch in batches for k, evidence in enumerate(batch.log_evidence.tolist())]
         return [
-            Point(
-                t, parameters[k], Gaussian(*(each[k] for each in out[:5])), out.log_evidence[k], density, out.status[k]
-            )
-            for k, (t, density) in enumerate(zip(ts.tolist(), log_posterior.tolist(), strict=True))
+            Point(t, own, evidence, density, batch, k)
+            for t, own, density, (batch, k, evidence) in zip(ts, values, log_posterior.tolist(), places, strict=True)
         ]
+
+    def _run(self, ts: Floats, start: Start, refine: bool, keep: bool) -> tuple[Floats, Floats, list[Points]]:
+        values = self.values(ts)
+        with np.errstate(all="ignore"):
+            parameters = np.ascontiguousarray(self.layout.parameters(values))
+
+        def run(piece: slice) -> Points:
+            count = len(parameters[piece])
+            out = Points.empty(self.problem, count, count if keep else 1, self._rows)
+            if self.problem.likelihood.is_normal:
+                normal_points(self.problem, parameters[piece], self._quadratic, refine and keep, out)
+            else:
+                tolerance = _START_TOLERANCE if refine else _MODE_TOLERANCE
+                laplace_points(self.problem, parameters[piece], start, tolerance, refine, out)
+            return out if keep else out._replace(shift=out.mean, precision=out.mean, third=out.mean)  # frees the sites
+
+        length = max(int(_RUN_WORK / self.work), 1)
+        runs = [slice(first, first + length) for first in range(0, len(ts), length)]
+        batches = list(self.control.map(run, runs, len(ts) * self.work))
+        self._spent.append(len(ts) * self.work)
+        log_posterior = np.concatenate([np.where(out.status == FAILED, -np.inf, out.log_evidence) for out in batches])
+        for hyperparameter, t in zip(self.free, ts.T, strict=True):
+            log_posterior += hyperparameter.log_prior(t)
+        log_posterior[np.isnan(log_posterior)] = -np.inf
+        return values, log_posterior, batches
 
     def prior_penalty(self, point: Point) -> float:
         """What the log posterior would gain if x agreed with its prior."""
-        distance = self.problem.prior_root * point.q.mean - self.problem.prior_target
+        distance = self.problem.prior_root * point.q.mean[: len(self.problem.design)] - self.problem.prior_target
         return 0.5 * float(distance @ distance)

@@ -14,14 +14,16 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Indices, Stack, Vector, VectorIn
 from posterity_engine.compiled.kernel import kernel
+from posterity_engine.inla.conditional import Point, stacked
 from posterity_engine.inla.lattice import Lattice
-from posterity_engine.inla.problem import Gaussian, Problem
+from posterity_engine.inla.problem import Problem
 from posterity_engine.linalg.dense import dot, multiply, multiply_lower
 from posterity_engine.posterior.latent import Latent, project
 
 # The sums run over every row while rows times kept rows stays below _EXACT_WORK. Past that, each kept row carries
 # at most _GRAIN of skew, as far as _MOST_ROWS allows.
 _EXACT_WORK, _GRAIN, _MOST_ROWS = 2**18, 0.01, 512
+_EXACT_WORK_WITH_EFFECTS = 2**13  # there are many more points, and most of the skew is local
 # The series means nothing past these, and the check then fails; the limits only keep the numbers finite.
 _WIDENING_RANGE, _MOST_LOG_EVIDENCE = (-0.3, 0.55), 0.5
 _UNSEEN_WIDENING = 1e-4
@@ -37,20 +39,25 @@ class Corrected:
 
 
 def correct(problem: Problem, lattice: Lattice) -> Corrected:
-    gaussians = [point.q for point in lattice.points]
-    mean, root = np.array([q.mean for q in gaussians]), np.array([q.root for q in gaussians])
+    count, size = len(lattice.points), len(problem.design)
+    normal = (stacked(lattice.points, name) for name in Latent._fields[1:-2])
+    latent = Latent._make([lattice.weight, *normal, np.zeros((count, size, 0)), np.zeros((count, 0))])
     if problem.likelihood.is_normal:
-        return Corrected(lattice, Latent.normal(lattice.weight, mean, root), None, np.zeros(len(mean)))
-    rows, copies = _representative_rows(problem, gaussians[int(lattice.weight.argmax())])
-    third = np.array([q.third[rows] for q in gaussians]) * copies
-    latent = Latent(lattice.weight, mean, root, problem.design.take(rows, axis=1), third)
+        return Corrected(lattice, latent, None, np.zeros(count))
+    heaviest, root = int(lattice.weight.argmax()), latent.root
+    rows, copies = _representative_rows(problem, latent.at(slice(heaviest, heaviest + 1)), lattice.points[heaviest])
+    # Given x, u follows it, which changes what a row says of x.
+    effects = problem.effects.piece(rows)
+    loadings = problem.design[:, rows] - np.einsum("ksrj,sr->kjr", latent.coupling[:, effects.place], effects.value)
+    third = np.array([point.batch.third[point.place, rows] for point in lattice.points]) * copies
+    latent = latent._replace(skew_rows=np.ascontiguousarray(loadings), third=third)
     log_evidence, whitened_change = _pair_terms(latent, 1 - 1 / problem.weight[rows])
     gains = np.clip(log_evidence, -_MOST_LOG_EVIDENCE, _MOST_LOG_EVIDENCE).tolist()
     points = [
-        replace(point, log_likelihood=point.log_likelihood + gain, log_posterior=point.log_posterior + gain)
+        point._replace(log_likelihood=point.log_likelihood + gain, log_posterior=point.log_posterior + gain)
         for point, gain in zip(lattice.points, gains, strict=True)
     ]
-    lattice = Lattice(points, lattice.step)
+    lattice = replace(lattice, points=points)
     latent = latent._replace(weight=lattice.weight)
     change, axes = np.linalg.eigh(whitened_change)
     widening = np.abs(change).max(axis=1)
@@ -62,18 +69,19 @@ def correct(problem: Problem, lattice: Lattice) -> Corrected:
     return Corrected(lattice, latent._replace(root=widened), root, widening)
 
 
-def _representative_rows(problem: Problem, q: Gaussian) -> tuple[Indices, Floats]:
+def _representative_rows(problem: Problem, normal: Latent, point: Point) -> tuple[Indices, Floats]:
     """Rows that stand for all in the sums, and how many each stands for.
 
     A systematic sample in proportion to each row's own skew, which keeps every row that has much.
     """
     size, count = problem.design.shape
-    if count * count <= _EXACT_WORK:
+    exact_work = _EXACT_WORK_WITH_EFFECTS if len(problem.effects.place) else _EXACT_WORK
+    if count * count <= exact_work:
         return np.arange(count), problem.weight
-    sd = project(Latent.normal(np.ones(1), q.mean[None], q.root[None]), problem.design, problem.offset).sd[0]
-    own_skew = problem.weight * np.abs(q.third) * sd * sd * sd
+    sd = np.sqrt(project(normal, problem.design, problem.effects, problem.offset).variance_from_x[0])
+    own_skew = problem.weight * np.abs(point.q.third) * sd * sd * sd
     total = own_skew.sum()
-    wanted = max(min(total / _GRAIN, max(_MOST_ROWS, 4 * size)), _EXACT_WORK / count, size)
+    wanted = max(min(total / _GRAIN, max(_MOST_ROWS, 4 * size)), exact_work / count, size)
     chance = np.minimum(own_skew * (wanted / (total or math.inf)), 1.0)
     # Sorting by sd makes the rows of a rare level neighbours, so that each level gets its share of a coarse sample.
     order = np.argsort(sd.astype(np.float32), kind="stable") if total > 0.5 else np.arange(count)
@@ -87,13 +95,13 @@ def _pair_terms(latent: Latent, own_share: VectorIn) -> tuple[Vector, Stack]:
 
     `own_share` is the share of a weighted row's pairs with itself that are pairs of different copies.
     """
-    (points, size), kept = latent.mean.shape, len(own_share)
+    points, size, kept = latent.skew_rows.shape
     log_evidence, change = np.zeros(points), np.zeros((points, size, size))
     whitened, scaled = np.empty((size, kept)), np.empty((size, kept))
     squares, cubes, pulled = np.empty((_PAIR_BLOCK, kept)), np.empty(kept), np.empty((_PAIR_BLOCK, size))
     for k in range(points if kept else 0):
         third = latent.third[k]
-        multiply_lower(latent.root[k], latent.skew_rows, whitened)
+        multiply_lower(latent.root[k], latent.skew_rows[k], whitened)
         for j in range(size):
             for i in range(kept):
                 scaled[j, i] = whitened[j, i] * third[i] * math.sqrt(0.5)

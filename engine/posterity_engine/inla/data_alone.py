@@ -7,8 +7,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import FitError, listed, quoted
-from posterity_engine.inla.conditional import empty_expansion
-from posterity_engine.inla.points import Points, laplace_points, predictor, total_score
+from posterity_engine.inla.points import Points, Start, laplace_points, predictor, total_score
 from posterity_engine.inla.problem import Problem
 from posterity_engine.model.model import Model
 
@@ -67,13 +66,13 @@ def _maximise(problem: Problem, keeps_prior: np.ndarray, parameters: Floats, sta
         prior_root=np.where(keeps_prior, problem.prior_root, _RIDGE_ROOT),
         prior_target=np.where(keeps_prior, problem.prior_target, _RIDGE_ROOT * start),
     )
-    out, at = Points.empty(1, *problem.design.shape), empty_expansion(len(start))
-    laplace_points(ridged, parameters[None], start, _TOLERANCE, False, out, at)
+    out = Points.empty(problem, 1, 1, len(problem.y))
+    hessian = laplace_points(ridged, parameters[None], Start.at(start), _TOLERANCE, False, out)
     if problem.stop[0]:
         raise FitError("stopped", "The fit was stopped.")
-    if not (np.isfinite(out.mean).all() and np.isfinite(at.hessian).all()):
+    if not (np.isfinite(out.mean).all() and np.isfinite(hessian).all()):
         raise FitError("no_convergence", "The likelihood overflows. Check the offset and the units of the response.")
-    return out.mean[0], at.hessian + np.tril(at.hessian, -1).T - np.triu(at.hessian, 1)
+    return out.mean[0], np.tril(hessian) + np.tril(hessian, -1).T
 
 
 def _is_collapsed(information: Floats) -> np.ndarray:

@@ -1,19 +1,50 @@
-"""A hyperparameter's marginal density between the points of the lattice."""
+"""Each hyperparameter's marginal density, from a lattice or from a cloud's proposal."""
 
 import functools
 
 import numpy as np
+from scipy import special
 
 from posterity_engine.compiled.arrays import Floats
+from posterity_engine.inla.cloud import Cloud
+from posterity_engine.inla.conditional import Conditional
 from posterity_engine.inla.lattice import Lattice
+from posterity_engine.inla.population import Population
 from posterity_engine.posterior.marginal import Curve
 from posterity_engine.priors.hyperparameter import Hyperparameter
 
 _SUBDIVISIONS = 48
 _STENCIL = 6
+_DRAWS, _BANDWIDTH = 8192, 0.5
+_KNOTS, _SCORES = np.linspace(-3, 3, 61), np.linspace(-4.5, 4.5, 361)
 
 
-def hyper_marginal(hyperparameter: Hyperparameter, lattice: Lattice) -> Curve:
+def hyper_marginals(conditional: Conditional, lattice: Lattice) -> dict[str, Curve]:
+    free, source = conditional.free, lattice.source if isinstance(lattice, Cloud) else None
+    if isinstance(source, Population):
+        over_t = [_of_sample(t, source.weight) for t in source.ts.T]
+    else:
+        over_t = source.curves if source else [_between_points(each, lattice) for each in free]
+    curves = {each.name: _over_values(each, curve) for each, curve in zip(free, over_t, strict=True)}
+    if source and any(effect.width > 2 for effect in conditional.layout.effects):
+        if not isinstance(source, Population):
+            source = Population(source.draw(_DRAWS, 1.0)[1], np.full(_DRAWS, 1 / _DRAWS), 0.0)
+        # Past the first column, a correlation is a function of several partial ones.
+        named = {each.name: each for each in free}
+        for effect, values in conditional.layout.split(conditional.values(source.ts)):
+            for column in range(effect.width - 1, len(effect.pairs)):
+                t = 2 * np.arctanh(effect.correlations(values)[:, column].clip(-1 + 1e-12, 1 - 1e-12))
+                name = effect.correlation_names[column]
+                curves[name] = _over_values(named[name], _of_sample(t, source.weight))
+    return curves
+
+
+def _over_values(hyperparameter: Hyperparameter, curve: Curve) -> Curve:
+    t, density, cdf = curve
+    return Curve(hyperparameter.value(t), density * np.exp(-hyperparameter.log_jacobian(t)), cdf)
+
+
+def _between_points(hyperparameter: Hyperparameter, lattice: Lattice) -> Curve:
     """The log likelihood is interpolated by local quintics; the prior is exact."""
     runs = lattice.runs()
     t = np.concatenate([np.linspace(run[0].t, run[-1].t, (len(run) - 1) * _SUBDIVISIONS + 1) for run in runs])
@@ -23,10 +54,25 @@ def hyper_marginal(hyperparameter: Hyperparameter, lattice: Lattice) -> Curve:
     ends = np.cumsum([(len(run) - 1) * _SUBDIVISIONS + 1 for run in runs])
     # Between two runs the density is nil; the ends that face a gap must not bridge it.
     density[np.concatenate([ends[:-1] - 1, ends[:-1]])] = 0.0
-    value = hyperparameter.value(t)
-    mass = (density[1:] + density[:-1]) * np.diff(t) / 2
-    cdf = np.concatenate([[0.0], np.cumsum(mass)])
-    return Curve(value, density * np.exp(-hyperparameter.log_jacobian(t)) / cdf[-1], cdf / cdf[-1])
+    return Curve.normalised(t, density)
+
+
+def _of_sample(values: Floats, weight: Floats) -> Curve:
+    """Smooths the quantiles against normal scores, which keeps both a sharp edge and a long tail."""
+    order = np.argsort(values)
+    quantiles = np.interp(special.ndtr(_KNOTS), np.cumsum(weight[order]) - weight[order] / 2, values[order])
+    slope = np.maximum(_slope_smoother() @ quantiles, 1e-3 * np.ptp(quantiles) / np.ptp(_KNOTS))
+    x = np.append(0, np.cumsum((slope[1:] + slope[:-1]) / 2 * np.diff(_SCORES)))
+    x += np.average(quantiles - np.interp(_KNOTS, _SCORES, x), weights=np.exp(-0.5 * _KNOTS**2))
+    return Curve.normalised(x, np.exp(-0.5 * _SCORES**2) / slope)
+
+
+@functools.cache
+def _slope_smoother() -> Floats:
+    """From values at _KNOTS to slopes at _SCORES, by local cubics. Beyond the knots the slope is held."""
+    distance = _KNOTS - np.clip(_SCORES, -2.6, 2.6)[:, None]
+    root_weight = np.exp(-0.25 * np.square(distance / _BANDWIDTH))
+    return np.linalg.pinv(root_weight[..., None] * distance[..., None] ** np.arange(4))[:, 1] * root_weight
 
 
 def _interpolate(values: Floats) -> Floats:

@@ -14,6 +14,7 @@ from posterity_engine.control import Control
 from posterity_engine.errors import FitError, quoted
 from posterity_engine.inla.conditional import Conditional, Point
 from posterity_engine.inla.peaks import NEGLIGIBLE, Peak
+from posterity_engine.inla.points import Start
 
 _MOST_POINTS = 400
 _HALVINGS = 6
@@ -21,7 +22,7 @@ _EVIDENCE_DEPTH = 5.5
 # A second difference of the log density beyond this means that the points are over 1.8 sds apart.
 _COARSEST_BEND = 3.3
 # Points that are cheaper than this many multiplications are evaluated several at a time.
-_CHEAP = 30_000
+_CHEAP = 70_000
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Lattice:
         return runs
 
 
-def single_point(conditional: Conditional, x: Floats, control: Control) -> Lattice:
-    points = conditional.evaluate(np.zeros(1), x, refine=True)
+def single_point(conditional: Conditional, start: Start, control: Control) -> Lattice:
+    points = conditional.evaluate(np.zeros(1), start, refine=True)
     control.check()
     if points[0].log_posterior == -math.inf:
         raise FitError("no_convergence", "No posterior mode was found for the coefficients. State tighter priors.")
@@ -89,15 +90,14 @@ def _walk(
     for_evidence: bool,
 ) -> dict[int, Point]:
     """One side of a peak, until the density is negligible even when weighted as for the highest moment reported."""
-    free = conditional.free
-    assert free is not None
-    powers = (2, 1) if direction > 0 else (-4, -2) if free.is_sd else ()
+    [free] = conditional.free
+    powers = (-4, -2) if direction < 0 and free.is_sd else (2, 1) if direction > 0 and free.lower >= 0 else ()
     power = 0 if for_evidence else next((each for each in powers if free.has_moment(each)), 0)
     # The left side starts one step off the peak, so its own highest point is up to 1.2 below it.
     depth = (_EVIDENCE_DEPTH if for_evidence else NEGLIGIBLE) - 1.2 * (direction < 0)
     first = round((peak.t - origin) / step) - (direction < 0)
     points: dict[int, Point] = {}
-    x, highest, highest_weighted = peak.x, -math.inf, -math.inf
+    x, highest, highest_weighted = peak.start, -math.inf, -math.inf
     while len(points) < _MOST_POINTS:
         count = 6 if conditional.work < _CHEAP else 1 if points else 2
         indices = first + direction * np.arange(len(points), len(points) + count)
@@ -105,10 +105,10 @@ def _walk(
             control.check()
             if point.log_posterior == -math.inf:
                 raise _uncovered(
-                    conditional, f"reaches {point.parameters[0]:.3g}, where no mode could be found", "no_convergence"
+                    conditional, f"reaches {free.value(point.t):.3g}, where no mode could be found", "no_convergence"
                 )
-            points[index], x = point, point.q.mean
-            weighted = point.log_posterior + power * math.log(free.value(point.t))
+            points[index], x = point, conditional.start_from(point)
+            weighted = point.log_posterior + (power and power * math.log(free.value(point.t)))
             highest, highest_weighted = max(highest, point.log_posterior), max(highest_weighted, weighted)
             if point.log_posterior < highest - depth and weighted < highest_weighted - depth:
                 return points
@@ -125,6 +125,5 @@ def _is_resolved(lattice: Lattice) -> bool:
 
 
 def _uncovered(conditional: Conditional, trouble: str, code: str = "improper_posterior") -> FitError:
-    assert conditional.free is not None
-    detail = f"The posterior of {quoted(conditional.free.name)} {trouble}. State a more informative prior for it."
+    detail = f"The posterior of {quoted(conditional.free[0].name)} {trouble}. State a more informative prior for it."
     return FitError(code, detail)

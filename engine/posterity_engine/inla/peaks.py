@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import FitError, quoted
 from posterity_engine.inla.conditional import Conditional
+from posterity_engine.inla.points import Start
 
 # Posterior mass more than this far down in log density is left out: 4.6 sds of a normal, 3 in 100,000 of it.
 NEGLIGIBLE = 10.5
@@ -22,7 +22,7 @@ _SCAN = 0.5 * np.arange(1, 81)
 class Peak:
     t: float
     sd: float
-    x: Floats
+    start: Start
     log_posterior: float
 
     @property
@@ -30,17 +30,22 @@ class Peak:
         return self.log_posterior + math.log(self.sd)
 
 
-def find_peaks(conditional: Conditional, t: float, x: Floats) -> list[Peak]:
+def find_peaks(conditional: Conditional, t: float, start: Start) -> list[Peak]:
     """Those that carry mass, the heaviest first. A prior in conflict with the data makes a second."""
-    first = climb(conditional, t, 1 / math.sqrt(conditional.problem.weight.sum() + 2), x)
+    first = climb(
+        conditional,
+        t,
+        0.1 if conditional.layout.effects else 1 / math.sqrt(conditional.problem.weight.sum() + 2),
+        start,
+    )
     peaks = [first, *_scan(conditional, first, -1), *_scan(conditional, first, 1)]
     peaks.sort(key=lambda peak: -peak.log_mass)
     return [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - NEGLIGIBLE]
 
 
-def climb(conditional: Conditional, t: float, gap: float, x: Floats) -> Peak:
+def climb(conditional: Conditional, t: float, gap: float, start: Start) -> Peak:
     """Brackets a maximum, then narrows the bracket until a parabola through it describes the peak."""
-    points = conditional.evaluate(t + gap * _STENCIL, x, refine=False)
+    points = conditional.evaluate(t + gap * _STENCIL, start, refine=False)
     for attempt in range(100):
         points.sort(key=lambda point: point.t)
         top = max(range(len(points)), key=lambda index: points[index].log_posterior)
@@ -57,25 +62,21 @@ def climb(conditional: Conditional, t: float, gap: float, x: Floats) -> Peak:
             curvature = max(2 * (right_drop / right - left_drop / left) / (right - left), _WIDEST_SD**-2)
             step, sd = right / 2 - right_drop / right / curvature, curvature**-0.5
             if max(left_drop, right_drop) < _LOCAL_DROP:
-                return Peak(best.t + max(left, min(right, step)), sd, best.q.mean, best.log_posterior)
+                return Peak(best.t + max(left, min(right, step)), sd, Start.at(best.q.mean), best.log_posterior)
             is_useful = attempt % 2 and left < step < right and abs(step) > 0.5 * sd
             t = best.t + (step if is_useful else 0.38 * max(sides)[1])
-        points += conditional.evaluate(np.array([t]), best.q.mean, refine=False)
+        points += conditional.evaluate(np.array([t]), Start.at(best.q.mean), refine=False)
         points = points[max(top - 1, 0) : top + 2] + points[max(top + 2, len(points) - 1) :]
-    assert conditional.free is not None
     raise FitError(
         "no_convergence",
-        f"No mode was found for {quoted(conditional.free.name)}. Its posterior may be improper: state a prior for it.",
+        f"No mode was found for {quoted(conditional.free[0].name)}. Its posterior may be improper: state a prior for it.",
     )
 
 
 def _scan(conditional: Conditional, peak: Peak, direction: int) -> list[Peak]:
     """Walks away from a peak for as long as the priors still have enough to gain to make another."""
-    assert conditional.free is not None
     ts = peak.t + direction * (2 * peak.sd + _SCAN)
-    log_prior = np.nan_to_num(conditional.free.log_prior(ts), nan=-np.inf)
-    prior_gain = np.maximum.accumulate(log_prior[::-1])[::-1] - log_prior
-    x, previous, is_rising = peak.x, peak.log_posterior, False
+    x, previous, is_rising = peak.start, peak.log_posterior, False
     for index in range(len(ts)):
         [point] = conditional.evaluate(ts[index : index + 1], x, refine=False)
         if point.log_posterior == -math.inf:
@@ -83,8 +84,8 @@ def _scan(conditional: Conditional, peak: Peak, direction: int) -> list[Peak]:
         if is_rising and point.log_posterior < previous:
             return [climb(conditional, ts[index - 1], 0.5, x)]
         is_rising = point.log_posterior > previous
-        x, previous = point.q.mean, point.log_posterior
-        could_reach = previous + conditional.prior_penalty(point) + prior_gain[index]
+        x, previous = Start.at(point.q.mean), point.log_posterior
+        could_reach = previous + conditional.prior_penalty(point) + conditional.free[0].prior_gain(point.t, direction)
         if could_reach < peak.log_posterior - NEGLIGIBLE and not is_rising:
             break
     return []

@@ -1,4 +1,4 @@
-"""The kernels that approximate p(x | θ, y) and p(y | θ) at a run of hyperparameter points."""
+"""The kernels that approximate p(latent | θ, y) and p(y | θ) at a run of hyperparameter points."""
 
 import math
 from typing import NamedTuple
@@ -9,10 +9,19 @@ from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, Ma
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper, kernel
 from posterity_engine.inla.newton import expand, find_mode
-from posterity_engine.inla.problem import Expansion, Gaussian, Problem, expand_prior, total_log_constant
-from posterity_engine.inla.propagation import CONVERGED, DIVERGED, propagate
-from posterity_engine.linalg.dense import dot, invert_cholesky, log_diagonal, solve
+from posterity_engine.inla.problem import (
+    Expansion,
+    Gaussian,
+    Problem,
+    empty_expansion,
+    expand_prior,
+    newton_step,
+    total_log_constant,
+)
+from posterity_engine.inla.propagation import CONVERGED, DIVERGED, gather_local_skew, propagate
+from posterity_engine.linalg.dense import dot
 from posterity_engine.linalg.rows import block_predictor
+from posterity_engine.linalg.sparse import empty_factor, select_inverse
 
 # How far a point got.
 FAILED, UNREFINED, REFINED = range(3)
@@ -20,21 +29,54 @@ _DAMPINGS = (1.0, 0.5, 0.2, 0.07)
 
 
 class Points(NamedTuple):
-    """A `Gaussian` for each point, stacked, with log p(y | θ) less the constant of x's prior."""
+    """For each point, log p(y | θ) less the constant of x's prior; and a `Gaussian`, stacked.
+
+    With room for only one Gaussian, each point overwrites the last.
+    """
 
     mean: Matrix
     root: Stack
+    coupling: Stack
+    entries: Matrix
+    covariance: Matrix
+    local_third: Matrix
     shift: Matrix
     precision: Matrix
     third: Matrix
     log_evidence: Vector
+    local_widening: Vector
     status: Integers
 
     @classmethod
-    def empty(cls, points: int, size: int, rows: int) -> "Points":
-        sites = (np.zeros((points, rows)) for _ in range(3))
-        mean, root = np.zeros((points, size)), np.zeros((points, size, size))
-        return cls._make([mean, root, *sites, np.zeros(points), np.zeros(points, np.int64)])
+    def empty(cls, problem: Problem, points: int, kept: int, rows: int) -> "Points":
+        size, effects, entries = problem.sizes()
+        shapes = [(size + effects,), (size, size), (effects, size), (entries,), (entries,), (effects,), *[(rows,)] * 3]
+        gaussians = (np.zeros((kept, *shape)) for shape in shapes)
+        return cls._make([*gaussians, np.zeros(points), np.zeros(points), np.zeros(points, np.int64)])
+
+    def gaussian(self, k: int) -> Gaussian:
+        return _gaussian(self, k)
+
+
+@helper
+def _gaussian(points: Points, k: int) -> Gaussian:
+    k = min(k, len(points.mean) - 1)
+    mean, root, coupling, entries, covariance, local_third, shift, precision, third, _, _, _ = points
+    return Gaussian(
+        mean[k], root[k], coupling[k], entries[k], covariance[k], local_third[k], shift[k], precision[k], third[k]
+    )
+
+
+class Start(NamedTuple):
+    """A latent vector near the mode. With sites as well, refining starts from those and needs no Newton steps."""
+
+    mean: Vector
+    shift: Vector
+    precision: Vector
+
+    @classmethod
+    def at(cls, mean: Floats) -> "Start":
+        return cls(mean, np.zeros(0), np.zeros(0))
 
 
 class Quadratic(NamedTuple):
@@ -49,30 +91,39 @@ class Quadratic(NamedTuple):
 
 @kernel
 def laplace_points(
-    problem: Problem, parameters: MatrixIn, start: VectorIn, tolerance: float, refine: bool, out: Points, at: Expansion
-) -> None:
-    """Each point starts from the mode of the one before. `at` is left holding the last expansion."""
-    mode = start.copy()
+    problem: Problem, parameters: MatrixIn, start: Start, tolerance: float, refine: bool, out: Points
+) -> Matrix:
+    """Each search for a mode starts from the last one found. Returns the last Hessian of x."""
+    mode, factor = start.mean.copy(), empty_factor(problem.field.structure)
+    at = empty_expansion(len(problem.design), len(problem.field.structure.order), len(problem.field.row))
     for k in range(len(parameters)):
-        q = Gaussian(out.mean[k], out.root[k], out.shift[k], out.precision[k], out.third[k])
-        evidence, out.status[k] = -math.inf, FAILED
+        q, evidence = _gaussian(out, k), -math.inf
         # Each attempt at refining spoils Laplace's sites, so the next, and the last resort, find them again.
-        for attempt in range(len(_DAMPINGS) + 1):
+        for attempt in range(-1 if refine and len(start.shift) else 0, len(_DAMPINGS) + 1):
             _copy(mode, q.mean)
-            q.third[:] = 0.0
-            at_mode, found = find_mode(problem, parameters[k], tolerance, q, at)
-            if not found:
-                out.status[k] = FAILED
-                break
-            _copy(q.mean, mode)
-            evidence, out.status[k] = at_mode + log_diagonal(q.root), UNREFINED
-            if not refine or attempt == len(_DAMPINGS):
-                break
-            evidence, ending = propagate(problem, parameters[k], _DAMPINGS[attempt], q, at)
+            q.third[:], spread = 0.0, math.nan
+            if attempt < 0:
+                _copy(start.shift, q.shift)
+                _copy(start.precision, q.precision)
+            else:
+                at_mode, spread = find_mode(problem, parameters[k], tolerance, q, at, factor)
+                evidence, out.status[k] = at_mode + spread, FAILED if math.isnan(spread) else UNREFINED
+                if math.isnan(spread):
+                    break
+                _copy(q.mean, mode)
+                if not refine:
+                    break
+                if attempt == len(_DAMPINGS):
+                    select_inverse(problem.field.structure, factor, q.covariance)
+                    break
+            evidence, ending = propagate(problem, parameters[k], _DAMPINGS[max(attempt, 0)], spread, q, at, factor)
             if ending != DIVERGED:
                 out.status[k] = REFINED if ending == CONVERGED else UNREFINED
+                gain, out.local_widening[k] = gather_local_skew(problem, q)
+                evidence += gain
                 break
         out.log_evidence[k] = evidence + total_log_constant(problem, parameters[k])
+    return at.hessian
 
 
 @helper
@@ -82,36 +133,67 @@ def _copy(source: Floats, target: Floats) -> None:
 
 
 @kernel
-def normal_points(problem: Problem, parameters: MatrixIn, quadratic: Quadratic, out: Points) -> None:
+def normal_points(
+    problem: Problem, parameters: MatrixIn, quadratic: Quadratic, with_covariance: bool, out: Points
+) -> None:
     """Exact, since the log likelihood is the quadratic over sigma²."""
-    size, unit = len(quadratic.origin), quadratic.expansion
-    at = Expansion(np.empty(size), np.empty((size, size)))
+    field, unit, origin = problem.field, quadratic.expansion, quadratic.origin
+    at, factor = empty_expansion(len(unit.hessian), len(unit.cross), len(unit.entries)), empty_factor(field.structure)
     for k in range(len(parameters)):
-        sigma, mean = parameters[k, 0], out.mean[k]
+        q, sigma = _gaussian(out, k), parameters[k, 0]
         precision = 1.0 / (sigma * sigma)
-        expand_prior(problem, quadratic.origin, at)
-        for j in range(size):
-            at.gradient[j] += precision * unit.gradient[j]
-            for m in range(j + 1):
-                at.hessian[j, m] += precision * unit.hessian[j, m]
-        out.status[k] = REFINED if invert_cholesky(at.hessian, out.root[k]) else FAILED
-        solve(out.root[k], at.gradient, mean)
-        log_kernel = quadratic.log_kernel
-        for j in range(size):
-            log_kernel += mean[j] * (
-                unit.gradient[j] - dot(unit.hessian[j, :j], mean) - 0.5 * unit.hessian[j, j] * mean[j]
-            )
-        for j in range(size):
-            mean[j] += quadratic.origin[j]
+        expand_prior(problem, parameters[k], origin, at)
+        _add(precision, unit.gradient, at.gradient)
+        _add(precision, unit.hessian.reshape(-1), at.hessian.reshape(-1))
+        _add(precision, unit.cross.reshape(-1), at.cross.reshape(-1))
+        _add(precision, unit.entries, at.entries)
+        spread = newton_step(field.structure, at, 0.0, factor, q, q.mean)
+        if math.isnan(spread) or problem.stop[0]:
+            continue
+        if with_covariance:
+            select_inverse(field.structure, factor, q.covariance)
+        log_kernel = quadratic.log_kernel + _rise(problem, unit, q.mean)
+        _add(1.0, origin, q.mean)
         log_likelihood = precision * log_kernel + quadratic.log_constant - quadratic.rows * math.log(sigma)
-        out.log_evidence[k] = log_likelihood + expand_prior(problem, mean, at) + log_diagonal(out.root[k])
+        out.log_evidence[k] = log_likelihood + expand_prior(problem, parameters[k], q.mean, at) + spread
+        out.status[k] = REFINED
+
+
+@helper
+def _add(factor: float, source: Floats, target: Floats) -> None:
+    for j in range(len(source)):
+        target[j] += factor * source[j]
+
+
+@helper
+def _rise(problem: Problem, at: Expansion, step: Floats) -> float:
+    """How much the quadratic rises over this step."""
+    size, total = len(at.hessian), dot(at.gradient, step)
+    for j in range(size):
+        total -= step[j] * (dot(at.hessian[j, :j], step) + 0.5 * at.hessian[j, j] * step[j])
+    for a in range(len(at.cross)):
+        for j in range(size):
+            total -= step[size + a] * at.cross[a, j] * step[j]
+    for entry in range(len(at.entries)):
+        a, b = size + problem.field.row[entry], size + problem.field.column[entry]
+        total -= at.entries[entry] * step[a] * step[b] * (0.5 if a == b else 1.0)
+    return total
 
 
 @kernel
-def predictor(problem: Problem, x: VectorIn) -> Vector:
+def expand_quadratic(problem: Problem, scratch: Gaussian) -> Quadratic:
+    """A normal likelihood at scratch.mean, for a `problem` with no prior."""
+    unit = np.ones(1)
+    at = empty_expansion(len(scratch.root), len(scratch.coupling), len(scratch.entries))
+    log_kernel = expand(problem, unit, scratch, at)
+    return Quadratic(scratch.mean, at, log_kernel, total_log_constant(problem, unit), problem.weight.sum())
+
+
+@kernel
+def predictor(problem: Problem, latent: VectorIn) -> Vector:
     eta = np.empty(len(problem.y))
     for start in range(0, len(eta), BLOCK):
-        block_predictor(problem.design, problem.offset, start, x, eta[start : start + BLOCK])
+        block_predictor(problem.design, problem.effects, problem.offset, start, latent, eta[start : start + BLOCK])
     return eta
 
 
@@ -124,11 +206,3 @@ def total_score(problem: Problem, eta: VectorIn, parameters: VectorIn, index: in
         invoke(problem.likelihood.score, (len(weight), y, extra, eta[start:], parameters, index, values))
         total += dot(weight, values)
     return total
-
-
-@kernel
-def expand_quadratic(problem: Problem, x: VectorIn, out: Expansion) -> tuple[float, float]:
-    """The log kernel and log constant of a normal likelihood with sigma = 1, under the flat prior of `problem`."""
-    unit, sites = np.ones(1), np.empty((2, len(problem.y)))
-    q = Gaussian(x.copy(), out.hessian, sites[0], sites[1], sites[1])
-    return expand(problem, unit, q.mean, q, out), total_log_constant(problem, unit)

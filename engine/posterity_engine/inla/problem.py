@@ -1,5 +1,6 @@
 """The arrays that the kernels of the approximation work on. The notation is that of docs/method.md."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,76 +8,137 @@ import numpy as np
 from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, Vector
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper
+from posterity_engine.errors import FitError
 from posterity_engine.families.callbacks import Likelihood
-from posterity_engine.linalg.dense import add_weighted_gram, dot
-from posterity_engine.linalg.rows import add_block_gradient
+from posterity_engine.linalg.dense import add_weighted_gram, dot, invert_cholesky, log_diagonal, multiply, solve
+from posterity_engine.linalg.rows import EffectRows, add_block_effects, add_block_gradient
+from posterity_engine.linalg.sparse import Factor, factorise, solve_sparse
+from posterity_engine.linalg.symbolic import Structure, analyse
 from posterity_engine.model.model import Model
 
 
+class Field(NamedTuple):
+    """The entries of u's precision, the prior's among them, and the structure of its factor."""
+
+    row: Integers
+    column: Integers
+    prior_entry: Integers
+    prior_parameter: Integers  # the place of its value among a point's parameters
+    structure: Structure
+
+    @classmethod
+    def none(cls) -> "Field":
+        empty = np.zeros(0, np.int64)
+        return cls(empty, empty, empty, empty, Structure(empty, *[np.zeros(1, np.int64)] * 5, empty, 1, 1))
+
+
 class Problem(NamedTuple):
-    """η = offset + design' x, with prior_root * x - prior_target standard normal. Row i counts weight[i] times."""
+    """η = offset + design' x + effects' u, with prior_root * x - prior_target standard normal.
+
+    Row i counts weight[i] times. A latent vector is x and then u.
+    """
 
     design: Matrix  # (coefficients, rows)
+    effects: EffectRows
     offset: Vector
     y: Vector
     extra: Vector
     weight: Vector
     prior_root: Vector
     prior_target: Vector
+    field: Field
     likelihood: Likelihood
     stop: Integers
 
+    def without_effects(self) -> "Problem":
+        return self._replace(effects=EffectRows.none(len(self.y)), field=Field.none())
+
+    def sizes(self) -> tuple[int, int, int]:
+        """Of x, of u, and of u's entries."""
+        return len(self.design), len(self.field.structure.order), len(self.field.row)
+
 
 class Gaussian(NamedTuple):
-    """q(x): the prior times one site exp(shift η - precision η² / 2) for each copy of each row."""
+    """q(x, u): the prior times one site exp(shift η - precision η² / 2) for each copy of each row."""
 
     mean: Vector
-    root: Matrix  # lower triangular; root' root is the covariance
+    root: Matrix  # lower triangular; root' root is the covariance of x
+    coupling: Matrix  # given x, the mean of u moves by -coupling x
+    entries: Vector  # the precision of u given x
+    covariance: Vector  # its inverse, at the same entries
+    local_third: Vector  # each element of u's third cumulant given x, over its variance cubed
     shift: Vector
     precision: Vector
     third: Vector  # the third cumulant of each row's tilted distribution, over its variance cubed
 
 
 class Expansion(NamedTuple):
-    """The gradient and minus the Hessian (its lower triangle) of a log density in x."""
+    """The gradient of a log density, and minus its Hessian: x's lower triangle, u's by x, and u's entries."""
 
     gradient: Vector
     hessian: Matrix
+    cross: Matrix
+    entries: Vector
 
 
-def pose(model: Model) -> Problem:
-    rows, basis, response = model.rows, model.basis, model.response
+def pose(model: Model) -> tuple[Problem, Integers]:
+    """With the keys of u's entries."""
+    rows, basis, response, layout = model.rows, model.basis, model.response, model.layout
+    prior_keys, prior_parameter = layout.prior_pattern
+    effects, keys = layout.rows(rows, prior_keys)
+    field = Field.none()
+    if layout.effects:
+        analysis = analyse(layout.size, *layout.unkey(keys))
+        _check_memory(model, analysis.bytes)
+        field = Field(*layout.unkey(keys), np.searchsorted(keys, prior_keys), prior_parameter, analysis.structure())
     design, offset = np.empty((len(basis.prior_root), rows.count)), np.empty(rows.count)
 
     def fill(piece: slice) -> None:
         design[:, piece], offset[piece] = basis.project(rows, piece)
 
     list(model.control.map(fill, rows.pieces(), rows.count * rows.width**2))
-    return Problem(
-        design,
-        offset,
-        response.y,
-        response.extra,
-        response.weight,
-        basis.prior_root,
-        basis.prior_target,
-        model.family.likelihood(model.link),
-        model.control.stop_flag,
+    by_row = offset, response.y, response.extra, response.weight
+    likelihood, stop = model.family.likelihood(model.link), model.control.stop_flag
+    return Problem(design, effects, *by_row, basis.prior_root, basis.prior_target, field, likelihood, stop), keys
+
+
+def _check_memory(model: Model, factor_bytes: float) -> None:
+    needed = factor_bytes * min(model.control.threads, 2)
+    if needed > model.control.memory:
+        detail = (
+            f"The factor of these crossed groups needs about {needed / 2**20:,.0f} MB, and a worker may use "
+            f"{model.control.memory / 2**20:,.0f} MB. Merge rare groups, or drop a crossed term."
+        )
+        raise FitError("memory_limit", detail)
+
+
+@helper
+def empty_expansion(size: int, effect_size: int, entries: int) -> Expansion:
+    return Expansion(
+        np.zeros(size + effect_size), np.zeros((size, size)), np.zeros((effect_size, size)), np.zeros(entries)
     )
 
 
 @helper
-def expand_prior(problem: Problem, x: Floats, out: Expansion) -> float:
-    """Starts `out` as the prior's expansion at x, and returns the prior's exponent there."""
-    exponent = 0.0
-    out.hessian[:] = 0.0
-    for j in range(len(x)):
+def expand_prior(problem: Problem, parameters: Floats, latent: Floats, out: Expansion) -> float:
+    """Starts `out` as the prior's expansion, and returns its log density less the constants that θ does not move."""
+    size, field, gradient, total = len(problem.design), problem.field, out.gradient, 0.0
+    gradient[:], out.hessian[:], out.cross[:], out.entries[:] = 0.0, 0.0, 0.0, 0.0
+    for j in range(size):
         root = problem.prior_root[j]
-        distance = root * x[j] - problem.prior_target[j]
-        exponent -= 0.5 * distance * distance
-        out.gradient[j] = -root * distance
+        distance = root * latent[j] - problem.prior_target[j]
+        total -= 0.5 * distance * distance
+        gradient[j] = -root * distance
         out.hessian[j, j] = root * root
-    return exponent
+    for k in range(len(field.prior_entry)):
+        entry, value = field.prior_entry[k], parameters[field.prior_parameter[k]]
+        a, b = size + field.row[entry], size + field.column[entry]
+        out.entries[entry] = value
+        gradient[a] -= value * latent[b]
+        gradient[b] -= value * latent[a] if a != b else 0.0
+    if len(field.prior_entry):
+        total += 0.5 * dot(gradient[size:], latent[size:]) + parameters[-1]
+    return total
 
 
 @helper
@@ -98,8 +160,46 @@ def add_sites(
         site_precision[i] = precision[i]
         slope[i] *= weight[i]
         precision[i] *= weight[i]
-    add_block_gradient(problem.design, start, slope, out.gradient)
+    add_block_gradient(problem.design, problem.effects, start, slope, out.gradient)
     add_weighted_gram(problem.design[:, start:stop], precision, scratch[:, : len(eta)], out.hessian)
+    add_block_effects(problem.design, problem.effects, start, precision, out.cross, out.entries)
+
+
+@helper
+def newton_step(structure: Structure, at: Expansion, ridge: float, factor: Factor, q: Gaussian, step: Floats) -> float:
+    """Factors the Hessian, with u eliminated first, and solves it for the gradient. `ridge` joins the diagonal.
+
+    Sets q's root, coupling and entries. Returns half the log determinant of the covariance; NaN if there is none.
+    """
+    (effect_size, size), half_log_determinant = at.cross.shape, 0.0
+    reduced, gradient = at.hessian.copy(), at.gradient[:size].copy()
+    right = np.empty((effect_size, size + 1))
+    if effect_size:
+        for entry in range(len(at.entries)):
+            q.entries[entry] = at.entries[entry] + (ridge if entry < effect_size else 0.0)
+        half_log_determinant = -factorise(structure, q.entries, factor)
+        for a in range(effect_size):
+            for j in range(size):
+                right[a, j] = at.cross[a, j]
+            right[a, size] = at.gradient[size + a]
+        solve_sparse(structure, factor, right, True)
+        removed = np.empty((size, size + 1))
+        multiply(at.cross, True, right, False, 0.0, removed)
+        for j in range(size):
+            gradient[j] -= removed[j, size]
+            for m in range(size):
+                reduced[j, m] -= removed[j, m]
+    for j in range(size):
+        reduced[j, j] += ridge
+    if not (math.isfinite(half_log_determinant) and invert_cholesky(reduced, q.root)):
+        return math.nan
+    solve(q.root, gradient, step[:size])
+    for a in range(effect_size):
+        step[size + a] = right[a, size]
+        for j in range(size):
+            q.coupling[a, j] = right[a, j]
+            step[size + a] -= right[a, j] * step[j]
+    return half_log_determinant + log_diagonal(q.root)
 
 
 @helper

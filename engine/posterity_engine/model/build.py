@@ -4,22 +4,22 @@ import numpy as np
 import pyarrow as pa
 
 from posterity_engine import limits
-from posterity_engine.compiled.arrays import Floats, Mask
+from posterity_engine.compiled.arrays import Mask
 from posterity_engine.control import Control
-from posterity_engine.errors import InputError, Notice, listed, quoted, row_name, suggestion
+from posterity_engine.effects.group import GroupEffect, group_effects
+from posterity_engine.effects.layout import Layout
+from posterity_engine.errors import InputError, Notice, listed, quoted, row_name
 from posterity_engine.families import FAMILIES
-from posterity_engine.families.family import Family, ResponseScale
+from posterity_engine.families.family import Family
 from posterity_engine.families.links import Link
 from posterity_engine.formula.design import Design, DesignRows
 from posterity_engine.formula.evaluate import Evaluator, columns_used
 from posterity_engine.formula.syntax import FormulaError
 from posterity_engine.model.model import Model, RowRoles
 from posterity_engine.model.new_rows import read_new_rows
+from posterity_engine.model.parameters import choose_parameters
 from posterity_engine.model.request import FitRequest
 from posterity_engine.model.response import read_response, read_weights
-from posterity_engine.priors.coefficients import choose_priors, has_dist
-from posterity_engine.priors.hyperparameter import Hyperparameter
-from posterity_engine.priors.prior import Prior, read_prior, refuse_prior
 from posterity_engine.tables.columns import Factor, Selection, label
 from posterity_engine.tables.delimited import ROW_NAMES
 
@@ -62,7 +62,8 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
     _check_design(rows)
     columns = rows.columns()
     response_scale, predictor_scale = response.scales(family, link, rows.offset, request.se is not None)
-    coefficient_priors, hyperparameters = _priors(request, family, [c.name for c in columns], response_scale, weight)
+    effects, names = _effects(rows), [column.name for column in columns]
+    parameters = choose_parameters(request, family, names, effects, rows, response_scale, predictor_scale.unit, weight)
 
     imputed = read_new_rows(design, data.where(is_imputed), family, known_column) if is_imputed.any() else None
     new = None if predict is None else read_new_rows(design, Selection(predict, "predict.data"), family, known_column)
@@ -74,13 +75,15 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
         link=link,
         roles=RowRoles(data.count, np.flatnonzero(is_fitted), np.flatnonzero(is_imputed)),
         evaluator=evaluator,
+        design=design,
         rows=rows,
         columns=columns,
         response=response,
         response_scale=response_scale,
         predictor_scale=predictor_scale,
-        coefficient_priors=coefficient_priors,
-        hyperparameters=hyperparameters,
+        layout=Layout(effects, max(len(family.parameters), 1)),
+        parameters=parameters,
+        wanted_marginals=_wanted_marginals(request, effects, rows),
         imputed_rows=imputed,
         predict_rows=new,
         notices=notices,
@@ -147,7 +150,7 @@ def _declared_levels(request: FitRequest, data: Selection) -> dict[str, list[str
 
 def _check_design(rows: DesignRows) -> None:
     if not rows.width:
-        raise InputError("invalid_formula", "The formula has no coefficient to fit.", field="formula")
+        raise InputError("invalid_formula", "The formula needs an intercept or another fixed term.", field="formula")
     if rows.count * rows.width > limits.DESIGN_CELLS:
         detail = (
             f"{rows.count:,} rows by {rows.width:,} coefficients is past the limit of {limits.DESIGN_CELLS:,} cells."
@@ -166,28 +169,29 @@ def _check_design(rows: DesignRows) -> None:
             raise InputError("constant_covariate", detail, column=name)
 
 
-def _priors(
-    request: FitRequest, family: Family, names: list[str], scale: ResponseScale, weight: Floats
-) -> tuple[list[Prior | None], list[Hyperparameter]]:
-    replaced = family.known_column.replaces if family.known_column and request.known_columns() else None
-    parameters = [parameter for parameter in family.parameters if parameter.name != replaced]
-    hyperparameter_names = [parameter.name for parameter in parameters]
-    stated = {key: read_prior(key, spec) for key, spec in request.priors.items()}
-    keys = [*names, *hyperparameter_names, "*"]
-    for key in stated:
-        if key not in keys:
-            reason = f"matches nothing.{suggestion(key, keys)} The names are {listed(keys, 200)}."
-            refuse_prior(key, reason, "unknown_prior")
-        if key in names and key in hyperparameter_names:
-            refuse_prior(key, f"could be for a coefficient or for the family's parameter. Write the term as I({key}).")
-    coefficients = choose_priors(names, stated, request.default_priors)
-    free, flat = int((~has_dist(coefficients, "fixed")).sum()), int(has_dist(coefficients, "flat").sum())
-    if not free:
-        raise InputError("invalid_prior", "Every coefficient is fixed; at least one must be fitted.", field="priors")
-    hyperparameters = []
-    for parameter in parameters:
-        defaults = parameter.default_priors(scale)
-        source = request.default_priors if request.default_priors in defaults else "weak"
-        prior = stated.get(parameter.name) or read_prior(parameter.name, defaults[source], source)
-        hyperparameters.append(Hyperparameter(parameter, prior, parameter.tail_powers(weight.sum(), flat, free)))
-    return coefficients, hyperparameters
+def _effects(rows: DesignRows) -> list[GroupEffect]:
+    effects = group_effects(rows)
+    if (count := sum(effect.hyperparameter_count for effect in effects)) > limits.HYPERPARAMETERS:
+        detail = f"The group terms have {count:,} sds and correlations; the limit is {limits.HYPERPARAMETERS}. Try ||."
+        raise InputError("too_large", detail, field="formula")
+    for group in rows.groups:
+        _check_design(group.design)
+    return effects
+
+
+def _wanted_marginals(request: FitRequest, effects: list[GroupEffect], rows: DesignRows) -> dict[str, list[int]]:
+    levels_of, wanted = {name: effect.on(rows).levels for effect in effects for name in effect.names}, {}
+    for name, levels in request.effect_marginals.items():
+        if name not in levels_of:
+            detail = f"There is no effect {quoted(name)}. The effects are {listed(list(levels_of)) or 'none'}."
+            raise InputError("invalid_request", detail, field="effect_marginals")
+        place = {level: index for index, level in enumerate(levels_of[name])}
+        if unknown := [level for level in map(label, levels) if level not in place]:
+            raise InputError(
+                "unseen_level", f"{quoted(name)} has no level {listed(unknown)}.", field="effect_marginals"
+            )
+        wanted[name] = [place[label(level)] for level in levels] or list(place.values())
+    if sum(map(len, wanted.values())) > limits.EFFECT_MARGINALS:
+        detail = f"`effect_marginals` may ask for at most {limits.EFFECT_MARGINALS:,} densities; list the levels."
+        raise InputError("too_large", detail, field="effect_marginals")
+    return wanted

@@ -8,19 +8,20 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Indices, Mask
 from posterity_engine.control import Control
+from posterity_engine.effects.layout import Layout
 from posterity_engine.errors import Notice, listed, quoted
 from posterity_engine.families.family import Family, ResponseScale
 from posterity_engine.families.links import Link
-from posterity_engine.formula.design import Column, DesignRows
+from posterity_engine.formula.design import Column, Design, DesignRows
 from posterity_engine.formula.evaluate import Evaluator
 from posterity_engine.formula.hierarchy import monomials
 from posterity_engine.model.basis import Basis, build_basis, measure, orthonormalise
 from posterity_engine.model.new_rows import NewRows
+from posterity_engine.model.parameters import Parameters
 from posterity_engine.model.request import FitRequest
 from posterity_engine.model.response import Response
 from posterity_engine.priors.coefficients import Geometry, JointPrior, PredictorScale, has_dist, joint_prior
-from posterity_engine.priors.hyperparameter import Hyperparameter
-from posterity_engine.priors.prior import Prior
+from posterity_engine.priors.hyperparameter import Hyperparameter, PositiveParameter
 from posterity_engine.tables.columns import Factor
 
 
@@ -42,17 +43,29 @@ class Model:
     link: Link
     roles: RowRoles
     evaluator: Evaluator
+    design: Design
     rows: DesignRows
     columns: list[Column]
     response: Response
     response_scale: ResponseScale
     predictor_scale: PredictorScale
-    coefficient_priors: list[Prior | None]
-    hyperparameters: list[Hyperparameter]  # one for each of the family's parameters that the request does not replace
+    layout: Layout
+    parameters: Parameters
+    wanted_marginals: dict[str, list[int]]  # by effect, the places of the levels
     imputed_rows: NewRows | None
     predict_rows: NewRows | None
     notices: list[Notice]
     control: Control
+
+    @property
+    def hyperparameters(self) -> list[PositiveParameter]:
+        """The family's."""
+        return self.parameters.of_family
+
+    @property
+    def hyperparameter_slots(self) -> list[Hyperparameter | None]:
+        """In the layout's order. None stands for 1, where the family has no parameter or a column replaces it."""
+        return [*(self.hyperparameters or [None]), *self.parameters.of_effects]
 
     @cached_property
     def names(self) -> list[str]:
@@ -60,11 +73,11 @@ class Model:
 
     @cached_property
     def is_flat(self) -> Mask:
-        return has_dist(self.coefficient_priors, "flat")
+        return has_dist(self.parameters.coefficients, "flat")
 
     @cached_property
     def is_free(self) -> Mask:
-        return ~has_dist(self.coefficient_priors, "fixed")
+        return ~has_dist(self.parameters.coefficients, "fixed")
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -72,13 +85,13 @@ class Model:
 
     @cached_property
     def prior(self) -> JointPrior:
-        is_weak = None in self.coefficient_priors
+        is_weak = None in self.parameters.coefficients
         described = monomials(self.rows, self.columns, self.evaluator, self.response.weight) if is_weak else None
-        return joint_prior(self.coefficient_priors, described, self.geometry, self.predictor_scale)
+        return joint_prior(self.parameters.coefficients, described, self.geometry, self.predictor_scale)
 
     @cached_property
     def basis(self) -> Basis:
-        shift = np.array([p.arguments[0] if p and p.dist == "fixed" else 0.0 for p in self.coefficient_priors])
+        shift = np.array([p.arguments[0] if p and p.dist == "fixed" else 0.0 for p in self.parameters.coefficients])
         directions, is_aliased = self._directions
         return build_basis(directions * self.predictor_scale.unit, is_aliased, self.is_free, shift, self.prior)
 
@@ -88,7 +101,7 @@ class Model:
 
     @property
     def has_proper_prior(self) -> bool:
-        return not self.is_flat.any() and all(each.prior.dist != "flat" for each in self.hyperparameters)
+        return not self.is_flat.any() and all(each.prior.dist != "flat" for each in self.hyperparameter_slots if each)
 
     def aliasing(self, among: Mask | None = None) -> str | None:
         """In words, which of these coefficients (or of all) the data cannot tell apart."""
@@ -115,7 +128,7 @@ class Model:
         return [name for name, each in zip(self.names, effect, strict=True) if each > share * effect.max()]
 
     def as_json(self) -> dict[str, Any]:
-        design, roles = self.rows.design, self.roles
+        design, roles = self.design, self.roles
         factors = {
             design.variables[index].title: {"levels": value.levels, "reference": value.levels[0]}
             for index, value in self.rows.values.items()
@@ -129,5 +142,8 @@ class Model:
             "response": design.response.title,
             "success_level": self.response.success_level,
             "factors": factors,
+            "groups": {
+                term.name: len(group.levels) for term, group in zip(design.groups, self.rows.groups, strict=True)
+            },
             "rows": {"total": roles.total, **counts, "dropped": roles.total - sum(counts.values())},
         }

@@ -20,11 +20,14 @@ class FitRequest:
     seed: int = 0
     quantiles: list[float] = field(default_factory=lambda: [0.025, 0.5, 0.975])
     interval: float = 0.95
+    effect_marginals: dict[str, list[Any]] = field(default_factory=dict)
+    predict_groups: str = "conditional"
 
     @classmethod
     def from_json(cls, request: dict[str, Any]) -> "FitRequest":
         """Takes its own fields from a request whose shape has been checked."""
-        return cls(**{each.name: request[each.name] for each in fields(cls) if each.name in request})
+        own = {each.name: request[each.name] for each in fields(cls) if each.name in request}
+        return cls(**own, predict_groups=request.get("predict", {}).get("groups", cls.predict_groups))
 
     def known_columns(self) -> dict[str, str]:
         """The columns named by fields that belong to one family."""

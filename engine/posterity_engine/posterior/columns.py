@@ -1,5 +1,6 @@
 """Per-row results. They are kept as flat tables, and nested only to be shown as JSON."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from posterity_engine.control import Control
 from posterity_engine.posterior.marginal import quantile_key
 
 Columns = dict[str, np.ndarray]
+_NAME = re.compile(r"(?:([a-z_]+)\.)?(q(0\.\d+)|[a-z_]+)")
 
 
 def summary_columns(
@@ -18,8 +20,9 @@ def summary_columns(
 ) -> Columns:
     """Only the first `moments` moments exist."""
     absent = np.full(len(mean), np.nan)
-    columns = {f"{name}.mean": mean if moments >= 1 else absent, f"{name}.sd": sd if moments >= 2 else absent}
-    return columns | {f"{name}.q{quantile_key(p)}": values for p, values in zip(probabilities, quantiles, strict=True)}
+    name += "." if name else ""
+    columns = {f"{name}mean": mean if moments >= 1 else absent, f"{name}sd": sd if moments >= 2 else absent}
+    return columns | {f"{name}q{quantile_key(p)}": values for p, values in zip(probabilities, quantiles, strict=True)}
 
 
 def gather(
@@ -54,11 +57,10 @@ def nest(table: pa.Table) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         values = column.to_numpy() if pa.types.is_floating(column.type) else column.to_pylist()
-        group, _, statistic = name.partition(".")
-        if not statistic:
-            nested[name] = values
-        elif statistic.startswith("q"):
-            nested[group].setdefault("quantiles", {})[statistic[1:]] = values
+        group, statistic, probability = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
+        inside = nested.setdefault(group, {}) if group else nested
+        if probability:
+            inside.setdefault("quantiles", {})[probability] = values
         else:
-            nested.setdefault(group, {})[statistic] = values
+            inside[statistic] = values
     return nested

@@ -1,4 +1,4 @@
-"""The posterior of the latent vector x, and the marginals of any linear combinations of it."""
+"""The posterior of the latent vector (x, u), and the marginals of any linear combinations of it."""
 
 import math
 from typing import NamedTuple
@@ -8,53 +8,79 @@ import numpy as np
 from posterity_engine.compiled.arrays import BLOCK, Matrix, MatrixIn, Stack, Vector, VectorIn
 from posterity_engine.compiled.kernel import kernel
 from posterity_engine.linalg.dense import multiply
-from posterity_engine.linalg.rows import block_predictor, block_variance
+from posterity_engine.linalg.rows import EffectRows, block_predictor, block_pull, block_variance
 from posterity_engine.posterior.mixture import Mixture
 
 _SKEW_BLOCK = 32
 
 
 class Latent(NamedTuple):
-    """At each hyperparameter point: a mean, a covariance Σ = root' root, and third cumulants.
+    """At each hyperparameter point, which is the first axis of each array: a normal, and third cumulants.
 
-    The third cumulant of a'x is the sum over j of third[j] (a' Σ skew_rows[:, j])³ (Opper, Paquet and Winther 2013).
+    x has the covariance Σ = root' root. Given x, u has a sparse precision, and its mean moves by -coupling x.
+    A combination whose loadings on x are a has the third cumulant Σ_j third[j] (a' Σ skew_rows[:, j])³, and each
+    element of u in it adds its local_third times the cube of their covariance given x.
     """
 
-    weight: Vector  # (points,)
-    mean: Matrix  # (points, size)
-    root: Stack  # (points, size, size)
-    skew_rows: Matrix  # (size, kept rows)
-    third: Matrix  # (points, kept rows)
+    weight: Vector
+    mean: Matrix
+    root: Stack
+    coupling: Stack
+    entries: Matrix  # u's precision given x
+    covariance: Matrix  # its inverse, at the same entries
+    local_third: Matrix
+    skew_rows: Stack  # (points, size of x, kept rows)
+    third: Matrix
 
-    @classmethod
-    def normal(cls, weight: Vector, mean: Matrix, root: Stack) -> "Latent":
-        return cls(weight, mean, root, np.zeros((mean.shape[1], 0)), np.zeros((len(mean), 0)))
+    def at(self, points: slice | np.ndarray) -> "Latent":
+        return Latent._make(part[points] for part in self)
+
+    def without_skew_rows(self) -> "Latent":
+        return self._replace(skew_rows=self.skew_rows[:, :, :0].copy(), third=self.third[:, :0].copy())
+
+
+class Projection(NamedTuple):
+    marginals: Mixture
+    variance_from_x: Matrix
+    own_reach: Matrix  # for a fitted row, its third cumulant holds this many times its own site's `third`
 
 
 @kernel
-def project(latent: Latent, design: MatrixIn, offset: VectorIn) -> Mixture:
-    """The marginals of offset + design' x."""
-    (points, size), total, kept = latent.mean.shape, len(offset), latent.third.shape[1]
+def project(latent: Latent, design: MatrixIn, effects: EffectRows, offset: VectorIn) -> Projection:
+    """Of offset + design' x + effects' u."""
+    points, size, total, kept = len(latent.weight), len(design), len(offset), latent.third.shape[1]
     out = Mixture(latent.weight, np.empty((points, total)), np.empty((points, total)), np.zeros((points, total)))
-    whitened, spread = np.empty((size, BLOCK)), np.empty((size, BLOCK))
-    covariance = np.empty((_SKEW_BLOCK, BLOCK))
+    from_x, own_reach = np.empty((points, total)), np.empty((points, total))
+    scratch, covariance = np.empty((2, size, BLOCK)), np.empty((_SKEW_BLOCK, BLOCK))
     for start in range(0, total, BLOCK):
         count = min(BLOCK, total - start)
         for k in range(points):
             sd, skew, third = out.sd[k, start : start + count], out.skew[k, start:], latent.third[k]
-            block_predictor(design, offset, start, latent.mean[k], out.mean[k, start : start + count])
-            block_variance(design, start, latent.root[k], whitened, sd)
+            shared, reach, spread = from_x[k, start : start + count], own_reach[k, start:], scratch[1, :, :count]
+            block_predictor(design, effects, offset, start, latent.mean[k], out.mean[k, start : start + count])
+            block_variance(design, effects, start, latent.root[k], latent.coupling[k], scratch, shared)
             if kept:
-                multiply(latent.root[k], True, whitened[:, :count], False, 0.0, spread[:, :count])
+                multiply(latent.root[k], True, scratch[0, :, :count], False, 0.0, spread)
             for first in range(0, kept, _SKEW_BLOCK):
-                rows = latent.skew_rows[:, first : first + _SKEW_BLOCK]
-                multiply(rows, True, spread[:, :count], False, 0.0, covariance[: rows.shape[1], :count])
+                rows = latent.skew_rows[k, :, first : first + _SKEW_BLOCK]
+                multiply(rows, True, spread, False, 0.0, covariance[: rows.shape[1], :count])
                 for j in range(rows.shape[1]):
                     factor = third[first + j]
                     for i in range(count):
                         skew[i] += factor * covariance[j, i] * covariance[j, i] * covariance[j, i]
             for i in range(count):
-                variance = sd[i]
+                sd[i], reach[i] = shared[i], shared[i] * shared[i] * shared[i]
+            local, local_third, pull = latent.covariance[k], latent.local_third[k], covariance[0, :count]
+            for slot in range(len(effects.place)):
+                place, value = effects.place[slot, start:], effects.value[slot, start:]
+                block_pull(effects, start, local, slot, pull)
+                for i in range(count):
+                    sd[i] += value[i] * pull[i]
+                    if value[i] and local_third[place[i]]:
+                        skew[i] += local_third[place[i]] * pull[i] ** 3
+                        reach[i] += (pull[i] * pull[i] / local[place[i]]) ** 3
+            for i in range(count):
+                variance = sd[i] if sd[i] > 0.0 else 0.0
                 sd[i] = math.sqrt(variance)
                 skew[i] = skew[i] / variance / sd[i] if variance > 0.0 else 0.0
-    return out
+    return Projection(out, from_x, own_reach)

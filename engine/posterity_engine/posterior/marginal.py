@@ -21,6 +21,11 @@ class Curve(NamedTuple):
     density: Floats
     cdf: Floats
 
+    @classmethod
+    def normalised(cls, x: Floats, density: Floats) -> "Curve":
+        cdf = np.concatenate([[0.0], np.cumsum((density[1:] + density[:-1]) * np.diff(x) / 2)])
+        return cls(x, density / cdf[-1], cdf / cdf[-1])
+
     def moments(self) -> tuple[float, float]:
         """The mean and the sd."""
         mass, middle = np.diff(self.cdf), (self.x[1:] + self.x[:-1]) / 2

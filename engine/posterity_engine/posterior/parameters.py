@@ -34,8 +34,8 @@ def describe_hyperparameters(model: Model, posterior: Posterior) -> Entries:
         return entry | describe_shape(curve, model.request.interval)
 
     entries = {}
-    for each in model.hyperparameters:
-        if each.fixed is None:
+    for each in model.hyperparameter_slots:
+        if each and each.fixed is None:
             curve = posterior.hyperparameters[each.name]
             entries[each.name] = describe(each, curve, 1) | {"prior": each.prior.as_json()}
             if each.is_sd:
@@ -48,5 +48,5 @@ def describe_fixed(model: Model) -> Entries:
         model.names[j]: {"value": float(model.basis.shift[j]), "prior": model.prior.echoes[j]}
         for j in np.flatnonzero(~model.is_free)
     }
-    fixed = (each for each in model.hyperparameters if each.fixed)
+    fixed = (each for each in model.hyperparameter_slots if each and each.fixed)
     return coefficients | {each.name: {"value": each.fixed, "prior": each.prior.as_json()} for each in fixed}

@@ -1,20 +1,22 @@
 """A fitted model: enough to summarise and to predict, with no need of the data."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 import numpy as np
 import orjson
 import pyarrow as pa
 
-from posterity_engine.compiled.arrays import Floats
+from posterity_engine.compiled.arrays import Floats, Indices
+from posterity_engine.effects.group import GroupEffect
+from posterity_engine.effects.layout import Layout
 from posterity_engine.errors import FitError
 from posterity_engine.families import FAMILIES
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.families.family import Family
 from posterity_engine.families.links import Link
-from posterity_engine.formula.design import Design, DesignRows
-from posterity_engine.posterior.latent import Latent, project
+from posterity_engine.formula.design import Design
+from posterity_engine.posterior.latent import Latent
 from posterity_engine.posterior.marginal import Curve
 from posterity_engine.posterior.mixture import Mixture
 
@@ -26,9 +28,11 @@ class Posterior:
     design: Design
     family: Family
     link: Link
+    layout: Layout
+    keys: Indices  # of the entries of u's precision
     shift: Floats  # the coefficients are shift + transform x
     transform: Floats
-    parameters: Floats  # (points, the family's parameters)
+    parameters: Floats  # (points, every hyperparameter), in the layout's order
     latent: Latent
     coefficients: Mixture
     hyperparameters: dict[str, Curve]
@@ -39,19 +43,17 @@ class Posterior:
     def likelihood(self) -> Likelihood:
         return self.family.likelihood(self.link)
 
-    def predictor(self, rows: DesignRows, piece: slice) -> Mixture:
-        matrix = rows.matrix(piece)
-        return project(self.latent, self.transform.T @ matrix, rows.offset[piece] + self.shift @ matrix)
-
     def to_table(self) -> pa.Table:
         """One column with the arrays end to end, and JSON metadata with their shapes and all else."""
         curves = [array for curve in self.hyperparameters.values() for array in curve]
-        arrays = [self.shift, self.transform, self.parameters, *self.latent, *self.coefficients, *curves]
+        arrays = [self.keys, self.shift, self.transform, self.parameters, *self.latent, *self.coefficients, *curves]
         header = {
             "version": FORMAT_VERSION,
             "design": self.design.as_json(),
             "family": self.family.name,
             "link": self.link.name,
+            "effects": [asdict(effect) for effect in self.layout.effects],
+            "leading": self.layout.leading,
             "hyperparameters": list(self.hyperparameters),
             "moments": [self.predictor_moments, self.response_moments],
             "shapes": [array.shape for array in arrays],
@@ -74,11 +76,13 @@ class Posterior:
             return [next(arrays) for _ in range(count)]
 
         family = FAMILIES[header["family"]]
-        shift, transform, parameters = take(3)
+        keys, shift, transform, parameters = take(4)
         return cls(
             Design(**header["design"]),
             family,
             next(link for link in family.links if link.name == header["link"]),
+            Layout([GroupEffect(**effect) for effect in header["effects"]], header["leading"]),
+            keys.astype(np.intp),
             shift,
             transform,
             parameters,

@@ -8,6 +8,7 @@ from posterity_engine.compiled.arrays import Floats
 from posterity_engine.control import Control
 from posterity_engine.model.new_rows import NewRows
 from posterity_engine.posterior.columns import Columns, gather, summary_columns
+from posterity_engine.posterior.groups import CONDITIONAL, Predictor
 from posterity_engine.posterior.mixture import Mixture, normal_scores
 from posterity_engine.posterior.posterior import Posterior
 from posterity_engine.posterior.response_scale import (
@@ -22,7 +23,7 @@ from posterity_engine.posterior.response_scale import (
 )
 
 # When the hyperparameter is known to within this share, a new observation's quantiles need only its mean.
-_SETTLED = 0.02
+_SETTLED, _MOST_POINTS = 0.02, 12
 _WIDE, _FAR_TAIL = 0.5, 1e-5
 
 
@@ -54,11 +55,16 @@ def _moments(posterior: Posterior, predictor: Mixture, extra: Floats) -> Floats:
     return moments
 
 
-def predict(posterior: Posterior, rows: NewRows, probabilities: list[float], control: Control) -> Columns:
+def predict(
+    posterior: Posterior, rows: NewRows, probabilities: list[float], control: Control, groups: str = CONDITIONAL
+) -> Columns:
+    predictor = Predictor(posterior, rows.design, groups)
+
     def of_piece(piece: slice) -> Columns:
-        predictor, extra = posterior.predictor(rows.design, piece), rows.extra[piece]
-        expected, moments = expected_columns("expected", posterior, predictor, extra, probabilities)
-        quantiles = _new_quantiles(posterior, predictor, extra, probabilities)
+        (behind_expected, behind_new), extra = predictor.marginals(piece), rows.extra[piece]
+        expected, moments = expected_columns("expected", posterior, behind_expected, extra, probabilities)
+        moments = moments if behind_new is behind_expected else _moments(posterior, behind_new, extra)
+        quantiles = _new_quantiles(posterior, behind_new, extra, probabilities)
         mean, sd = np.where(np.isnan(extra), np.nan, moments[NEW_MEAN]), moments[NEW_SD]
         return expected | summary_columns("response", mean, sd, posterior.response_moments, probabilities, quantiles)
 
@@ -67,15 +73,30 @@ def predict(posterior: Posterior, rows: NewRows, probabilities: list[float], con
 
 
 def _new_quantiles(posterior: Posterior, predictor: Mixture, extra: Floats, probabilities: list[float]) -> Floats:
-    parameters, weight = posterior.parameters, predictor.weight
+    parameters = posterior.parameters
     if posterior.likelihood.is_normal:
         return predictor._replace(sd=np.hypot(predictor.sd, parameters[:, :1] * extra)).quantiles(probabilities)
-    typical = weight @ parameters
-    if len(weight) > 1 and (weight @ np.square(parameters / typical - 1)).max() < _SETTLED**2:
-        mean, sd = predictor.moments()
-        parameters, predictor = (
-            typical[None],
-            Mixture(np.ones(1), mean[None], sd[None], (weight @ predictor.skew)[None]),
-        )
+    parameters, predictor = _merged(posterior, predictor)
     support = Support(posterior.family.is_discrete, posterior.family.lowest > -math.inf)
     return new_quantiles(posterior.likelihood, support, parameters, extra, predictor, normal_scores(probabilities))
+
+
+def _merged(posterior: Posterior, predictor: Mixture) -> tuple[Floats, Mixture]:
+    """Inverting a CDF is slow, so points whose hyperparameters are alike become one, with the same moments."""
+    parameters, weight = posterior.parameters, predictor.weight
+    positive = np.log(parameters[:, (parameters > 0).all(axis=0)])
+    deviations = positive - weight @ positive
+    if (weight @ np.square(deviations)).max() < _SETTLED**2:
+        member = np.ones((1, len(weight)))
+    elif posterior.layout.effects and len(weight) > _MOST_POINTS:
+        # By the sum of the sds' logs, less that of a shape or size: by how spread out a new observation is.
+        order = np.argsort(deviations.sum(axis=1) - 2 * deviations[:, 0])
+        stratum = np.empty(len(weight), int)
+        stratum[order] = (np.cumsum(weight[order]) - weight[order] / 2) * _MOST_POINTS
+        member = (stratum == np.unique(stratum)[:, None]).astype(float)
+    else:
+        return parameters, predictor
+    share = member * weight / (member @ weight)[:, None]
+    mean = share @ predictor.mean
+    sd = np.sqrt(share @ (np.square(predictor.sd) + np.square(predictor.mean - member.T @ mean)))
+    return share @ parameters, Mixture(member @ weight, mean, sd, share @ predictor.skew)

@@ -151,6 +151,8 @@ DISTRIBUTIONS = {
         sd=lambda upper, probability: -upper / math.log(probability),
         support=lambda *_: _HALF_LINE,
     ),
+    # Its density is that of its partial correlations; see PartialCorrelation.
+    "lkj": Distribution({"eta": POSITIVE}, _flat, sd=lambda eta: math.nan),
     "flat": Distribution({}, _flat, sd=lambda: math.nan),
     "fixed": Distribution({"value": REAL}, _flat, sd=lambda value: 0.0),
 }

@@ -1,4 +1,4 @@
-"""A positive hyperparameter under its prior, on an unbounded coordinate `t` that engines can move along freely."""
+"""Hyperparameters under their priors, each on an unbounded coordinate `t` that engines can move along freely."""
 
 import math
 from dataclasses import replace
@@ -15,9 +15,62 @@ from posterity_engine.priors.prior import Prior, refuse_prior
 SD_QUANTITIES = {"sd": (1, False), "variance": (2, False), "precision": (-2, False), "log_precision": (-2, True)}
 OTHER_QUANTITIES = {None: (1, False), "log": (1, True)}
 _FAR = 100.0
+_AHEAD = 0.5 * np.arange(80)
 
 
 class Hyperparameter:
+    name: str
+    prior: Prior
+    lower: float
+    upper: float
+    is_sd = False
+    fixed: float | None = None
+
+    def value(self, t: Any) -> Any:
+        if self.upper == math.inf:
+            return self.lower + np.exp(t)
+        return self.lower + (self.upper - self.lower) * special.expit(t)
+
+    def coordinate(self, value: float) -> float:
+        """A `t` for this value, or just inside the prior's bounds if it lies beyond them."""
+        if self.upper == math.inf:
+            return math.log(max(value - self.lower, 0.01 * self.lower))
+        least = 0.01 if self.lower else 0.0
+        return float(special.logit(min(max((value - self.lower) / (self.upper - self.lower), least), 0.99)))
+
+    def log_jacobian(self, t: Any) -> Any:
+        """log of d value / dt."""
+        if self.upper == math.inf:
+            return t
+        return math.log(self.upper - self.lower) + special.log_expit(t) + special.log_expit(-t)
+
+    def log_prior(self, t: Any) -> Any:
+        """The density of `t`."""
+        raise NotImplementedError
+
+    def has_moment(self, power: float) -> bool:
+        return True
+
+    def prior_gain(self, t: float, direction: float) -> float:
+        """How far the log prior still rises beyond `t`."""
+        ahead = self.log_prior(t + math.copysign(1, direction) * _AHEAD)
+        return float(np.fmax.reduce(ahead) - ahead[0])
+
+
+class PartialCorrelation(Hyperparameter):
+    """At `level` of the vine of a `width` by `width` matrix, LKJ makes it a symmetric beta on (-1, 1)."""
+
+    lower, upper = -1.0, 1.0
+
+    def __init__(self, name: str, prior: Prior, width: int, level: int) -> None:
+        self.name, self.prior = name, prior
+        self._shape = prior.arguments[0] + (width - 2 - level) / 2
+
+    def log_prior(self, t: Any) -> Any:
+        return self._shape * (special.log_expit(t) + special.log_expit(-t)) - special.betaln(self._shape, self._shape)
+
+
+class PositiveParameter(Hyperparameter):
     def __init__(self, parameter: Parameter, prior: Prior, likelihood_powers: tuple[float, float]) -> None:
         self.name = parameter.name
         self.is_sd = parameter.is_sd
@@ -41,33 +94,14 @@ class Hyperparameter:
             reason = f"leaves the posterior improper: these data cannot rule out ever {side} values. Use a proper one."
             refuse_prior(self.name, reason, "improper_posterior")
 
-    def value(self, t: Any) -> Any:
-        if self.upper == math.inf:
-            return self.lower + np.exp(t)
-        return self.lower + (self.upper - self.lower) * special.expit(t)
-
-    def coordinate(self, value: float) -> float:
-        """A `t` for this value, or just inside the prior's bounds if it lies beyond them."""
-        if self.upper == math.inf:
-            return math.log(max(value - self.lower, 0.01 * self.lower))
-        least = 0.01 if self.lower else 0.0
-        return float(special.logit(min(max((value - self.lower) / (self.upper - self.lower), least), 0.99)))
-
-    def log_jacobian(self, t: Any) -> Any:
-        """log of d value / dt."""
-        if self.upper == math.inf:
-            return t
-        return math.log(self.upper - self.lower) + special.log_expit(t) + special.log_expit(-t)
-
     def log_prior(self, t: Any) -> Any:
-        """The density of `t`."""
         with np.errstate(all="ignore"):
             log_value = np.log(self.value(t))
             return self._log_density(log_value) - log_value + self.log_jacobian(t)
 
     def has_moment(self, power: float) -> bool:
         """Whether the posterior mean of value^power exists, with a margin: one that barely does cannot be computed."""
-        return self.tail_powers[power > 0] > abs(power) + 0.25
+        return bool(self.tail_powers[power > 0] > abs(power) + 0.25)
 
     def _log_density(self, log_value: Any) -> Any:
         """The density of log(value)."""

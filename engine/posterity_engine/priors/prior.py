@@ -50,8 +50,6 @@ def read_prior(key: str, spec: Any, source: str = STATED) -> Prior:
         refuse_prior(key, 'must be an object such as {"dist": "normal", "mean": 0, "sd": 1}.')
     given = dict(spec)
     dist, on = given.pop("dist"), given.pop("on", None)
-    if dist == "lkj":
-        refuse_prior(key, "is 'lkj', which is only for a correlation matrix.")
     if dist not in DISTRIBUTIONS:
         choices = f"{suggestion(dist, DISTRIBUTIONS)} The choices are {listed(list(DISTRIBUTIONS))}."
         refuse_prior(key, f"names the unknown distribution {quoted(dist)}.{choices}")

@@ -13,7 +13,7 @@ from posterity_engine.errors import InputError, quoted
 from posterity_engine.model.build import build_model
 from posterity_engine.model.request import FitRequest
 from posterity_service.problems import HttpError, not_found
-from posterity_service.routes.rows import inline_rows
+from posterity_service.routes.rows import whole_result
 from posterity_service.schemas.requests import FitRequestSchema, JobListQuerySchema
 from posterity_service.schemas.resources import JobListSchema, JobSchema
 from posterity_service.waiting import LONGEST_WAIT, seconds_to_wait
@@ -55,7 +55,10 @@ def submit(fields: dict[str, Any]) -> Response:
     sources = {DATA: fields["data"], **({PREDICT: fields["predict"]["data"]} if "predict" in fields else {})}
     try:
         inputs, echoes = _checked_inputs(fields, sources)
-        fields |= {"data": echoes[DATA], **({"predict": {"data": echoes[PREDICT]}} if PREDICT in echoes else {})}
+        fields |= {
+            "data": echoes[DATA],
+            **({"predict": {**fields["predict"], "data": echoes[PREDICT]}} if PREDICT in echoes else {}),
+        }
         accepted = parts.store.jobs.add(job_id, FIT, fields, inputs)
     except MissingTableError as error:
         raise InputError("unknown_dataset", f"There is no dataset {quoted(error.args[0])}.") from None
@@ -162,4 +165,4 @@ def _summary(job: Row[Any]) -> dict[str, Any]:
 
 
 def _whole(job: Row[Any]) -> dict[str, Any]:
-    return {**_summary(job), "result": job.result and {**orjson.loads(job.result), **inline_rows(job)}}
+    return {**_summary(job), "result": job.result and whole_result(job)}

@@ -6,6 +6,7 @@ from marshmallow import Schema, ValidationError, fields, validate, validates_sch
 
 from posterity_engine import limits
 from posterity_engine.families import FAMILIES
+from posterity_engine.posterior.groups import GROUP_TREATMENTS
 from posterity_engine.priors.distributions import DISTRIBUTIONS
 from posterity_engine.priors.hyperparameter import SD_QUANTITIES
 from posterity_engine.priors.prior import DEFAULT_SETS
@@ -62,6 +63,10 @@ class TableSchema(InlineTableSchema):
 
 class PredictSchema(Schema):
     data = fields.Nested(TableSchema, required=True)
+    groups = fields.String(
+        validate=Choice(GROUP_TREATMENTS),
+        metadata=about("Group effects are conditioned on (the default), set to zero, or integrated out."),
+    )
 
 
 class McmcSchema(Schema):
@@ -110,6 +115,11 @@ class FitRequestSchema(Schema):
     mcmc = fields.Nested(McmcSchema)
     seed = _count(0, 2**63 - 1, "Drawn and echoed if it is left out.")
     predict = fields.Nested(PredictSchema, metadata=about("New rows. They do not change the posterior."))
+    effect_marginals = fields.Dict(
+        keys=fields.String(),
+        values=fields.List(fields.Raw(validate=_check_level)),
+        metadata=about("Effect name to the levels whose marginal densities are wanted. An empty list means all."),
+    )
     quantiles = fields.List(
         Number(validate=validate.Range(0.0005, 0.9995)),
         validate=validate.Length(1, 25),
@@ -134,3 +144,7 @@ class RowsQuerySchema(Schema):
         metadata=about(f"For JSON, the default and the most is {PAGE_ROWS}. A download has every row by default."),
     )
     format = fields.String(validate=Choice(["json", *DOWNLOADS]), metadata=about("Overrides the Accept header."))
+
+
+class EffectQuerySchema(RowsQuerySchema):
+    name = fields.String(required=True, metadata=about("The effect, such as Intercept|g."))

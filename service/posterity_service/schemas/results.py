@@ -38,13 +38,16 @@ class DensitySchema(Schema):
     density = _numbers()
 
 
-class MarginalSchema(Schema):
-    mean = _number("Null if it does not exist.")
-    sd = _number("Null if it does not exist.")
-    quantiles = _named(fields.Float(), "Probability to quantile.")
+class ShapeSchema(Schema):
     mode = fields.Float(required=True)
     hpd = fields.List(fields.List(fields.Float()), required=True, metadata=about("[lower, upper] intervals."))
     marginal = fields.Nested(DensitySchema, required=True)
+
+
+class MarginalSchema(ShapeSchema):
+    mean = _number("Null if it does not exist.")
+    sd = _number("Null if it does not exist.")
+    quantiles = _named(fields.Float(), "Probability to quantile.")
 
 
 class ParameterSchema(MarginalSchema):
@@ -86,7 +89,15 @@ class ObservationsSchema(RowTableSchema):
     flag = fields.List(fields.String(allow_none=True, validate=validate.OneOf(FLAGS)))
 
 
+class EffectSchema(RowTableSchema):
+    levels = fields.List(fields.String())
+    mean = _numbers()
+    sd = _numbers()
+    quantiles = fields.Dict(keys=fields.String(), values=_numbers())
+
+
 class PredictionsSchema(RowTableSchema):
+    groups = fields.String(metadata=about("What was done with group effects."))
     row = fields.List(fields.Integer(), metadata=about("For imputations: the place in `data`, from 1."))
     expected = fields.Nested(ColumnSummarySchema, metadata=about("As `fitted`."))
     response = fields.Nested(ColumnSummarySchema, metadata=about("A new observation."))
@@ -118,6 +129,7 @@ class ModelSchema(Schema):
     response = fields.String(required=True)
     success_level = fields.String(required=True, allow_none=True)
     factors = _named(fields.Nested(FactorSchema), "Each factor among the terms.")
+    groups = _named(fields.Integer(), "The number of levels of each grouping.")
     rows = _named(fields.Integer(), "The counts total, fitted, imputed and dropped.")
 
 
@@ -129,7 +141,10 @@ class ResultSchema(Schema):
     coefficients = _named(fields.Nested(ParameterSchema), "By name.")
     hyperparameters = _named(fields.Nested(ParameterSchema), "By name.")
     fixed = _named(fields.Nested(FixedSchema), "Parameters that a `fixed` prior holds.")
-    effects = _named(fields.Nested(ColumnSummarySchema), "Empty for a model with fixed terms alone.")
+    effects = _named(fields.Nested(EffectSchema), "By name.")
+    effect_marginals = _named(
+        fields.Dict(keys=fields.String(), values=fields.Nested(ShapeSchema)), "By effect and level."
+    )
     criteria = fields.Nested(CriteriaSchema, required=True)
     diagnostics = fields.Dict(required=True, metadata=about("The check of the approximation, and the rows refitted."))
     timing = _named(fields.Float(), "Seconds for each stage.")

@@ -1,0 +1,1 @@
+"""Latent effects: terms with many coefficients that share a prior governed by hyperparameters."""

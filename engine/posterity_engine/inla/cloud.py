@@ -1,0 +1,169 @@
+"""Integration over several hyperparameters: importance-weighted Sobol points from a proposal that follows the mass.
+
+The proposal is a normal copula on one curve for each hyperparameter. The curves start as profiles, so they hold
+plateaus and long tails, and each round of points corrects them towards the true marginals.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.errors import FitError
+from posterity_engine.inla.conditional import Conditional, Point
+from posterity_engine.inla.lattice import Lattice
+from posterity_engine.inla.population import Population, evolve
+from posterity_engine.inla.summit import Summit, profiles
+from posterity_engine.posterior.marginal import Curve
+
+# The work that exploring rounds may take, each, and the round whose points are kept.
+_EXPLORING_WORK, _KEPT_WORK = 7e6, 3e7
+_FEWEST_EXPLORED, _MOST_EXPLORED, _MOST_KEPT = 256, 1024, 128
+# A posterior whose sds are all below this is nearly normal, and the latent field nearly linear across it.
+_NARROW = 0.1
+# Below the first efficiency the copula gives way to a population, if one is affordable; below the second it is wrong.
+_GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.88, 0.8
+_EXCELLENT_EFFICIENCY = 0.985  # the curves are right already, and more points would not move them
+_THIN_RIDGE = 0.35  # below this efficiency even a population has been seen to miss part of the posterior
+_EVOLVING_WORK, _FEWEST_EVOLVED, _MOST_EVOLVED, _ENOUGH_EFFECTIVE = 1.5e9, 768, 2048, 400
+_KNOTS = np.linspace(-4.5, 4.5, 37)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    curves: list[Curve]  # over t
+    correlation: Floats
+
+    def draw(self, count: int, inflation: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """Normal scores, points, their log density, and the log weights that they would have if nothing were amiss."""
+        plain, root = _normal_points(count, len(self.curves)), np.linalg.cholesky(self.correlation)
+        scores, squares = inflation * plain @ root.T, np.square(plain).sum(axis=1)
+        ts = np.column_stack(
+            [np.interp(p, c.cdf, c.x) for p, c in zip(special.ndtr(scores).T, self.curves, strict=True)]
+        )
+        stretch = np.log([np.interp(t, c.x, c.density) + 1e-300 for t, c in zip(ts.T, self.curves, strict=True)]).sum(
+            axis=0
+        )
+        volume = len(self.curves) * math.log(inflation)
+        log_density = stretch + 0.5 * (np.square(scores).sum(axis=1) - squares) - np.log(np.diag(root)).sum() - volume
+        return scores, ts, log_density, volume - 0.5 * (inflation**2 - 1) * squares
+
+    def corrected(self, scores: Floats, weight: Floats, ideal: Floats) -> "Proposal":
+        """Each curve is multiplied by the smoothed ratio of the weights to the ideal ones, which is 1 if it is right."""
+        bandwidth = 1.3 * len(scores) ** -0.2
+        curves = []
+        for curve, own in zip(self.curves, scores.T, strict=True):
+            # The ratio's trend is matched through the mean, and only the rest is smoothed.
+            tilt = np.clip((weight - ideal) @ own, -1.5, 1.5)
+            tilted = special.softmax(np.log(ideal) + tilt * own)
+            kernel = np.exp(-0.5 * np.square((_KNOTS[:, None] - own) / bandwidth))
+            damping = 0.5 / len(scores) * np.exp(-0.25 * _KNOTS**2) + 1e-12  # where points are few, trust the curve
+            log_ratio = tilt * _KNOTS + np.log((kernel @ weight + damping) / (kernel @ tilted + damping))
+            places = special.ndtri(np.clip(curve.cdf, 1e-9, 1 - 1e-9))
+            curves.append(Curve.normalised(curve.x, curve.density * np.exp(np.interp(places, _KNOTS, log_ratio))))
+        if len(scores) < 16 * len(curves):
+            return Proposal(curves, self.correlation)
+        change = np.cov(scores.T, aweights=weight, ddof=0) - np.cov(scores.T, aweights=ideal, ddof=0)
+        values, axes = np.linalg.eigh(self.correlation + change)
+        covariance = axes * np.maximum(values, 0.02) @ axes.T
+        return Proposal(curves, covariance / np.sqrt(np.outer(np.diag(covariance), np.diag(covariance))))
+
+
+@dataclass(frozen=True)
+class Cloud(Lattice):
+    """Its points' `log_posterior` is their log weight."""
+
+    source: Proposal | Population  # which holds the hyperparameters' marginals
+    efficiency: float  # the copula's effective points, as a share of what a perfect one would give
+    is_resolved: bool
+
+
+@dataclass(frozen=True)
+class _Round:
+    population: Population
+    points: list[Point]  # if they were kept
+    efficiency: float
+    corrected: Proposal
+
+
+def scatter(conditional: Conditional, summit: Summit, for_evidence: bool) -> Cloud:
+    curves = [Curve.normalised(t, np.exp(density - density.max())) for t, density in profiles(conditional, summit)]
+    proposal, dimension = Proposal(curves, summit.covariance / np.outer(summit.sd, summit.sd)), len(curves)
+    is_narrow = summit.sd.max() < _NARROW
+    inflation = 1.0 if is_narrow else 1 + 0.35 / math.sqrt(dimension)
+
+    def until_efficient(proposal: Proposal, counts: list[int], keep: bool) -> _Round:
+        for count in counts:
+            latest = _round(conditional, summit, proposal, count, inflation, keep)
+            proposal = latest.corrected
+            if latest.efficiency > _GOOD_EFFICIENCY:
+                break
+        return latest
+
+    fewest = _power_of_two((4 if is_narrow else 32) * dimension - 1)
+    kept = (
+        fewest
+        if is_narrow or for_evidence
+        else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
+    )
+    explored = min(_power_of_two(dimension * _EXPLORING_WORK / conditional.work), _MOST_EXPLORED * (dimension // 4 + 1))
+    if is_narrow or explored < _FEWEST_EXPLORED:
+        best = last = until_efficient(proposal, [kept, 2 * kept, 2 * kept], keep=True)
+    else:
+        best = _round(conditional, summit, proposal, _FEWEST_EXPLORED, inflation, keep=False)
+        if best.efficiency < (_GOOD_EFFICIENCY if for_evidence else _EXCELLENT_EFFICIENCY):
+            best = until_efficient(best.corrected, [_FEWEST_EXPLORED if for_evidence else explored] * 2, keep=False)
+    evolved = min(_EVOLVING_WORK / conditional.work, _MOST_EVOLVED * dimension) / (1 + 3 * for_evidence)
+    if best.efficiency < _GOOD_EFFICIENCY and evolved >= _FEWEST_EVOLVED:
+        population = evolve(conditional, summit.start, best.population, int(evolved))
+        ts, weight = population.thinned(2 * _MOST_KEPT)
+        points, is_resolved = (
+            conditional.evaluate(ts, summit.start, True),
+            population.effective_size > _ENOUGH_EFFECTIVE and best.efficiency > _THIN_RIDGE,
+        )
+        return Cloud(_weighted(points, weight, population.log_evidence), 1.0, population, best.efficiency, is_resolved)
+    if not best.points:
+        last = _round(conditional, summit, best.corrected, kept, inflation, keep=True)
+    points = _weighted(last.points, last.population.weight, best.population.log_evidence)
+    return Cloud(points, 1.0, best.corrected, best.efficiency, best.efficiency > _LEAST_EFFICIENCY)
+
+
+def _round(
+    conditional: Conditional, summit: Summit, proposal: Proposal, count: int, inflation: float, keep: bool
+) -> _Round:
+    scores, ts, log_density, log_ideal = proposal.draw(count, inflation)
+    points = conditional.evaluate(ts, summit.start, refine=True) if keep else []
+    log_posterior = [p.log_posterior for p in points] if keep else conditional.log_posterior(ts, summit.start, True)
+    log_weight = log_posterior - log_density
+    if log_weight.max() == -math.inf:
+        raise FitError("no_convergence", "No mode was found for the effects. State more informative priors.")
+    total, ideal_total = np.logaddexp.reduce(log_weight), np.logaddexp.reduce(log_ideal)
+    weight, ideal = np.exp(log_weight - total), np.exp(log_ideal - ideal_total)
+    population, efficiency = Population(ts, weight, float(total - ideal_total)), 1 / float(weight @ (weight / ideal))
+    return _Round(population, points, efficiency, proposal.corrected(scores, weight, ideal))
+
+
+def _weighted(points: list[Point], weight: Floats, log_evidence: float) -> list[Point]:
+    return [
+        point._replace(log_posterior=math.log(share) + log_evidence)
+        for point, share in zip(points, weight.tolist(), strict=True)
+        if share > 0 and point.log_posterior > -math.inf
+    ]
+
+
+def _power_of_two(at_most: float) -> int:
+    return 2 ** int(math.log2(max(at_most, 1)))
+
+
+@functools.cache
+def _normal_points(count: int, dimension: int) -> Floats:
+    """Mirrored and whitened, so that even a few integrate a cubic exactly."""
+    from scipy.stats import qmc  # slow to import, and the API never needs it
+
+    half = special.ndtri(qmc.Sobol(dimension, rng=0).random(count // 2).clip(1e-9, 1 - 1e-9))
+    values, axes = np.linalg.eigh(half.T @ half / len(half))
+    half = half @ (axes / np.sqrt(values) @ axes.T)
+    return np.vstack([half, -half])

@@ -1,0 +1,231 @@
+"""Supernodal Cholesky, solves and the selected inverse, for kernels.
+
+A panel is [D⁻¹; B] for the factor's diagonal block D and the rows B below it. With D⁻¹ stored, every step on a wide
+panel is a matrix product. Single columns, which most group terms consist of, take plain loops.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from posterity_engine.compiled.arrays import Floats, Integers, Vector
+from posterity_engine.compiled.kernel import helper, inlined
+from posterity_engine.linalg.dense import invert_cholesky, log_diagonal, multiply
+from posterity_engine.linalg.symbolic import Structure, place_among
+
+
+class Factor(NamedTuple):
+    values: Vector
+    places: Integers  # workspace
+    block: Vector  # workspace
+
+
+@helper
+def empty_factor(structure: Structure) -> Factor:
+    tallest, widest = structure.tallest, structure.widest
+    return Factor(np.empty(structure.panel[-1]), np.empty(tallest, np.int64), np.empty((2 * tallest + widest) * widest))
+
+
+@inlined
+def _matrix(values: Floats, start: int, height: int, width: int) -> Floats:
+    return values[start : start + height * width].reshape(height, width)
+
+
+@inlined
+def _locate(
+    first: Integers, row_start: Integers, rows: Integers, panel: Integers, t: int, at: int, stop: int, places: Integers
+) -> int:
+    """For rows[at:stop], where each one's row starts in supernode t, less t's first column.
+
+    Returns the end of those that are t's own columns.
+    """
+    width, base, own_stop = first[t + 1] - first[t], panel[t] - first[t], at
+    searched = row_start[t] + width
+    for k in range(at, stop):
+        down = rows[k] - first[t]
+        if down < width:
+            own_stop = k + 1
+        else:
+            if rows[searched] != rows[k]:
+                searched = place_among(rows, searched, row_start[t + 1], rows[k])
+            down, searched = searched - row_start[t], searched + 1
+        places[k - at] = base + down * width
+    return own_stop
+
+
+@helper
+def factorise(structure: Structure, entries: Floats, factor: Factor) -> float:
+    """L L' = the matrix with these entries. Returns log det L, or NaN if the matrix is not positive definite."""
+    _, first, owner, row_start, rows, panel, position, _, _ = structure
+    values, places, _ = factor
+    values[:] = 0.0
+    for entry in range(len(entries)):
+        values[position[entry]] = entries[entry]
+    log_determinant, product = 0.0, 1.0
+    for s in range(len(first) - 1):
+        width, at, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
+        if width > 1:
+            log_determinant += _factorise_panel(structure, s, factor)
+            continue
+        if not values[panel[s]] > 0.0:
+            return math.nan
+        inverse, base = 1.0 / math.sqrt(values[panel[s]]), panel[s] - row_start[s]
+        values[panel[s]], product = inverse, product * inverse
+        if not 1e-100 < product < 1e100:  # a log for each column would cost more than the rest
+            log_determinant, product = log_determinant - math.log(product), 1.0
+        for k in range(at, stop):
+            values[base + k] *= inverse
+        while at < stop:
+            own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+            for k in range(at, stop):
+                target, value = places[k - at], values[base + k]
+                for m in range(at, min(k + 1, own_stop)):
+                    values[target + rows[m]] -= value * values[base + m]
+            at = own_stop
+    return log_determinant - math.log(product)
+
+
+@helper
+def _factorise_panel(structure: Structure, s: int, factor: Factor) -> float:
+    _, first, owner, row_start, rows, panel, _, _, _ = structure
+    values, places, block = factor
+    width, at, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
+    diagonal, below = (
+        _matrix(values, panel[s], width, width),
+        _matrix(values, panel[s] + width * width, stop - at, width),
+    )
+    if not invert_cholesky(diagonal, diagonal):
+        return math.nan
+    if at < stop:
+        multiply(below, False, diagonal, True, 0.0, _matrix(block, 0, stop - at, width))
+        _copy(block, 0, values, panel[s] + width * width, below.size)
+    top = at
+    while at < stop:
+        own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+        update = _matrix(block, 0, stop - at, own_stop - at)
+        multiply(below[at - top :], False, below[at - top : own_stop - top], True, 0.0, update)
+        for k in range(stop - at):
+            for m in range(min(k + 1, own_stop - at)):
+                values[places[k] + rows[at + m]] -= update[k, m]
+        at = own_stop
+    return -log_diagonal(diagonal)
+
+
+@helper
+def _copy(source: Floats, start: int, target: Floats, to: int, count: int) -> None:
+    for k in range(count):
+        target[to + k] = source[start + k]
+
+
+@helper
+def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: bool) -> None:
+    """right ← (L L')⁻¹ right, for a (size, any) matrix. Without the `forward` half it is L⁻ᵀ right, which turns
+    standard normal columns into draws with that covariance."""
+    order, first, _, row_start, rows, panel, _, tallest, widest = structure
+    values, count, supernodes = factor.values, right.shape[1], len(first) - 1
+    own, gathered = np.empty((2, widest, count)), np.empty((tallest if widest > 1 else 0, count))
+    for step in range(0 if forward else supernodes, 2 * supernodes):
+        is_forward = step < supernodes
+        s = step if is_forward else 2 * supernodes - 1 - step
+        width, at, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
+        if width == 1:
+            j, base, inverse = order[first[s]], panel[s] - row_start[s], values[panel[s]]
+            for c in range(count if is_forward else 0):
+                right[j, c] *= inverse
+            for k in range(at, stop):
+                target, source = (order[rows[k]], j) if is_forward else (j, order[rows[k]])
+                for c in range(count):
+                    right[target, c] -= values[base + k] * right[source, c]
+            for c in range(0 if is_forward else count):
+                right[j, c] *= inverse
+            continue
+        diagonal, below = (
+            _matrix(values, panel[s], width, width),
+            _matrix(values, panel[s] + width * width, stop - at, width),
+        )
+        given, solved, others = own[0, :width], own[1, :width], gathered[: stop - at]
+        _gather(right, order, rows[row_start[s] : at], 1.0, given)
+        if not is_forward and at < stop:
+            _gather(right, order, rows[at:stop], -1.0, others)
+            multiply(below, True, others, False, 1.0, given)
+        multiply(diagonal, not is_forward, given, False, 0.0, solved)
+        for k in range(width):
+            for c in range(count):
+                right[order[first[s] + k], c] = solved[k, c]
+        if is_forward and at < stop:
+            multiply(below, False, solved, False, 0.0, others)
+            for k in range(at, stop):
+                for c in range(count):
+                    right[order[rows[k]], c] -= others[k - at, c]
+
+
+@helper
+def _gather(right: Floats, order: Integers, rows: Integers, sign: float, out: Floats) -> None:
+    for k in range(len(rows)):
+        for c in range(right.shape[1]):
+            out[k, c] = sign * right[order[rows[k]], c]
+
+
+@helper
+def select_inverse(structure: Structure, factor: Factor, entries: Floats) -> None:
+    """Writes the inverse's elements at the matrix's entries (Takahashi, Fagan and Chen 1973). Overwrites the factor.
+
+    From the last supernode back: with Y = B D⁻¹ and the inverse S over B's rows, the panel is [D⁻ᵀ D⁻¹ + Y' S Y; -S Y].
+    """
+    _, first, owner, row_start, rows, panel, position, _, _ = structure
+    values, places, pulled = factor
+    for s in range(len(first) - 2, -1, -1):
+        if first[s + 1] - first[s] > 1:
+            _invert_panel(structure, s, factor)
+            continue
+        top, stop, base, inverse = row_start[s] + 1, row_start[s + 1], panel[s] - row_start[s], values[panel[s]]
+        for k in range(stop - top):
+            pulled[k] = 0.0
+        at = top
+        while at < stop:
+            own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+            for k in range(at, stop):
+                source, value, total = places[k - at], values[base + k], 0.0
+                for m in range(at, min(k, own_stop)):
+                    total += values[source + rows[m]] * values[base + m]
+                    pulled[m - top] += values[source + rows[m]] * value
+                pulled[k - top] += total + (values[source + rows[k]] * value if k < own_stop else 0.0)
+            at = own_stop
+        total = 1.0
+        for k in range(top, stop):
+            total += values[base + k] * pulled[k - top]
+            values[base + k] = -inverse * pulled[k - top]
+        values[panel[s]] = inverse * inverse * total
+    for entry in range(len(entries)):
+        entries[entry] = values[position[entry]]
+
+
+@helper
+def _invert_panel(structure: Structure, s: int, factor: Factor) -> None:
+    _, first, owner, row_start, rows, panel, _, _, _ = structure
+    values, places, block = factor
+    width, top, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
+    height = stop - top
+    diagonal, below = _matrix(values, panel[s], width, width), _matrix(values, panel[s] + width * width, height, width)
+    corner, scaled = _matrix(block, 0, width, width), _matrix(block, width * width, height, width)
+    multiply(diagonal, True, diagonal, False, 0.0, corner)
+    if height:
+        multiply(below, False, diagonal, False, 0.0, scaled)
+        below[:] = 0.0
+        at = top
+        while at < stop:  # S is gathered one target's columns at a time, and never whole
+            own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+            count, here = own_stop - at, at - top
+            strip = _matrix(block, width * width + height * width, stop - at, count)
+            for k in range(stop - at):
+                for m in range(count):
+                    strip[k, m] = values[places[k] + rows[at + m]] if m <= k else values[places[m] + rows[at + k]]
+            multiply(strip, False, scaled[here : here + count], False, 1.0, below[here:])
+            if own_stop < stop:
+                multiply(strip[count:], True, scaled[here + count :], False, 1.0, below[here : here + count])
+            at = own_stop
+        multiply(scaled, True, below, False, 1.0, corner)
+        for k in range(panel[s] + width * width, panel[s + 1]):
+            values[k] = -values[k]
+    _copy(block, 0, values, panel[s], width * width)
