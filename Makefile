@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo run test lint openapi bench accuracy lock
+.PHONY: demo run test lint openapi bench accuracy calibration lock
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,10 @@ bench: .venv/installed-dev
 accuracy: .venv/installed-dev
 	$(BIN)/posterity compile
 	PYTHONPATH=tests OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/accuracy.py
+
+calibration: .venv/installed-dev
+	$(BIN)/posterity compile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/calibration.py
 
 # Pins the versions that are installed now.
 lock: .venv/installed-dev

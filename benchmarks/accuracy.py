@@ -1,6 +1,6 @@
-"""Random small GLMs against importance sampling: how often the approximation misses, and whether it says so.
+"""Random small models against importance sampling: how often the approximation misses, and whether it says so.
 
-Usage: make accuracy, or benchmarks/accuracy.py [FIRST_SEED [COUNT]].
+Usage: make accuracy, or benchmarks/accuracy.py [FIRST_SEED [GLMS [MIXED_MODELS]]].
 """
 
 import multiprocessing
@@ -10,12 +10,12 @@ from collections import Counter
 
 import numpy as np
 
+import mixed_reference
 import reference
 from fitting import fit
 from posterity_engine.families import FAMILIES
 
 PAIRS = [(family.name, link.name) for family in FAMILIES.values() for link in family.links]
-LEAST_ESS = 4000
 
 
 def simulate(seed: int) -> reference.Glm:
@@ -38,34 +38,53 @@ def simulate(seed: int) -> reference.Glm:
     )
 
 
-def judge(seed: int) -> tuple[str, bool, float] | None:
+def simulate_mixed(seed: int) -> reference.Glm:
+    """One group intercept: 4 to 30 groups of 1 to 8 rows, with an sd from nearly 0 to 2."""
+    generator, family = np.random.default_rng(seed), list(FAMILIES)[seed % len(FAMILIES)]
+    groups = int(generator.choice([4, 8, 15, 30]))
+    rows = int(
+        generator.choice(
+            [1, 2, 4] if family in ("poisson", "binomial") and groups == 30 else [2, 4, 8][: 1 + 40 // groups]
+        )
+    )
+    return mixed_reference.simulate(
+        generator, family, groups, rows, generator.choice([0.05, 0.5, 1, 2]), generator.choice([-1, 1])
+    )
+
+
+def judge(case: tuple[bool, int]) -> tuple[str, bool, float] | None:
     """The model, whether it was flagged, and its worst error over the tolerance. None if the truth is too noisy."""
     warnings.simplefilter("ignore")
-    glm = simulate(seed)
+    is_mixed, seed = case
+    model, misses = (simulate_mixed(seed), mixed_reference.misses) if is_mixed else (simulate(seed), reference.misses)
+    log2_draws = 12 if is_mixed else 15
     try:
-        truth = reference.sample(glm, 15)
+        truth = reference.sample(model, log2_draws)
     except np.linalg.LinAlgError:
         return None
-    if truth.ess < LEAST_ESS:
+    if truth.ess < 2**log2_draws / 8:
         return None
-    result = fit(**glm.request())
-    flagged = not result["diagnostics"]["approximation"]["reliable"]
-    miss = max(reference.misses(glm, truth, result).values())
+    result = fit(**model.request())
+    miss = max(misses(model, truth, result).values())
     if 0.7 < miss < 2:  # near the line, on either side, the truth's own noise could decide
-        miss = max(reference.misses(glm, reference.sample(glm, 18), result).values())
-    return f"{glm.family}, {glm.link}", flagged, miss
+        miss = max(misses(model, reference.sample(model, log2_draws + 3), result).values())
+    name = f"{model.family}, {'with groups' if is_mixed else model.link}"
+    return name, not result["diagnostics"]["approximation"]["reliable"], miss
 
 
-def main(first: int = 1000, count: int = 800) -> None:
+def main(first: int = 1000, glms: int = 800, mixed: int = 150) -> None:
+    cases = [(is_mixed, first + k) for is_mixed, count in ((False, glms), (True, mixed)) for k in range(count)]
     with multiprocessing.Pool() as pool:
-        outcomes = list(filter(None, pool.map(judge, range(first, first + count), 4)))
+        outcomes = list(filter(None, pool.map(judge, cases, 2)))
     tally = Counter((name, flagged, miss > 1) for name, flagged, miss in outcomes)
-    print("| family, link | right | right, flagged | wrong, flagged | wrong, not flagged |\n|---|---|---|---|---|")
-    for name in (f"{family}, {link}" for family, link in PAIRS):
+    print("| model | right | right, flagged | wrong, flagged | wrong, not flagged |\n|---|---|---|---|---|")
+    for name in dict.fromkeys(name for name, _, _ in outcomes):
         counts = (tally[name, *cell] for cell in ((False, False), (True, False), (True, True), (False, True)))
         print(f"| {name} | {' | '.join(map(str, counts))} |")
     worst = max(miss for _, flagged, miss in outcomes if not flagged)
-    print(f"\n{len(outcomes)} of {count} models judged. The worst unflagged error is {worst:.2f} of its tolerance.")
+    print(
+        f"\n{len(outcomes)} of {len(cases)} models judged. The worst unflagged error is {worst:.2f} of its tolerance."
+    )
 
 
 if __name__ == "__main__":

@@ -17,15 +17,27 @@ from posterity_engine.families import FAMILIES
 from servers import Api, serving
 
 SHAPES = [(100, 3), (10_000, 10), (1_000_000, 10), (20_000, 200)]
+MIXED = [
+    ("(1 | g)", "poisson", 200, [20]),
+    ("(1 | g) + (1 | h)", "gaussian", 200, [20, 8]),
+    ("(1 | g)", "poisson", 200_000, [20_000]),
+    ("(1 | g)", "poisson", 2_000_000, [200_000]),
+    ("(x0 + x1 | g)", "gaussian", 100_000, [5000]),
+    ("(1 | g) + (1 | h)", "gaussian", 100_000, [4000, 1000]),
+    ("(1 | g) + (1 | h)", "binomial", 100_000, [1000, 300]),
+]
+
+
+def observe(generator: np.random.Generator, family: str, eta: np.ndarray) -> np.ndarray:
+    mean = {"gaussian": eta, "binomial": 1 / (1 + np.exp(-eta))}.get(family, np.exp(1 + eta))
+    return FAMILIES[family].draw(generator, mean, np.ones(len(eta)), np.array([2.0]))
 
 
 def simulate(family: str, rows: int, slopes: int) -> pa.Table:
     generator = np.random.default_rng(rows)
     x = generator.normal(size=(slopes, rows)).round(4)
     eta = generator.normal(0, 0.7 / np.sqrt(slopes), slopes) @ x
-    mean = {"gaussian": eta, "binomial": 1 / (1 + np.exp(-eta))}.get(family, np.exp(1 + eta))
-    y = FAMILIES[family].draw(generator, mean, np.ones(rows), np.array([2.0]))
-    return pa.table({"y": y, **{f"x{j}": column for j, column in enumerate(x)}})
+    return pa.table({"y": observe(generator, family, eta), **{f"x{j}": column for j, column in enumerate(x)}})
 
 
 def as_csv(table: pa.Table) -> str:
@@ -80,6 +92,29 @@ def time_fits(directory: Path) -> None:
         print(f"| {rows:,}, {slopes} | {' | '.join(cells)} |", flush=True)
 
 
+def time_mixed_models(directory: Path) -> None:
+    print("\n| model | rows | groups | time |\n|---|---|---|---|")
+    for terms, family, rows, levels in MIXED:
+        generator = np.random.default_rng(rows)
+        x, columns = generator.normal(size=(2, rows)).round(4), {}
+        eta = 0.3 * x[0] - 0.2 * x[1]
+        for name, count in zip("gh", levels, strict=False):
+            columns[name] = generator.integers(0, count, rows)
+            eta += generator.normal(0, 0.5, count)[columns[name]]
+        if "x0 + x1 |" in terms:
+            eta += (generator.normal(0, 0.3, (2, levels[0]))[:, columns["g"]] * x).sum(axis=0)
+        table = pa.table({"y": observe(generator, family, eta), "x0": x[0], "x1": x[1], **columns})
+        with tempfile.TemporaryDirectory(dir=directory) as data_dir, serving(data_dir, workers=1) as api:
+            request = {
+                "data": {"dataset": api.upload(as_csv(table))},
+                "formula": f"y ~ x0 + x1 + {terms}",
+                "family": family,
+            }
+            taken = time_fit(api, request, 3 if rows > 10_000 else 15)
+        shown = terms.replace("|", "\\|")
+        print(f"| {family}, `{shown}` | {rows:,} | {' and '.join(f'{n:,}' for n in levels)} | {taken} |", flush=True)
+
+
 def time_transfers(directory: Path) -> None:
     table = simulate("poisson", 1_000_000, 10)
     text, model = as_csv(table), {"formula": "y ~ .", "family": "poisson"}
@@ -111,4 +146,5 @@ def time_transfers(directory: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         time_fits(Path(scratch))
+        time_mixed_models(Path(scratch))
         time_transfers(Path(scratch))

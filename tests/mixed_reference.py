@@ -1,9 +1,9 @@
 """True posteriors of models with one group intercept: a fine grid over each group's effect, inside importance sampling."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 import reference
 
@@ -53,16 +53,11 @@ def simulate(generator, family, groups, rows, sd, intercept=0.5):
     return Glmm(family, link, x, y.astype(float), groups=groups)
 
 
-sample = reference.sample
-
-
 def misses(glmm, truth, result):
     """As for a GLM, with each effect's mean (0.1 sd) and sd (10%), and each row's log CPO (0.1)."""
     found = reference.parameter_misses(glmm, truth, result)
-    kept = np.argsort(-truth.weight)[:4096]
-    truth = replace(truth, draws=truth.draws[kept], weight=truth.weight[kept] / truth.weight[kept].sum())
     first, second, inverse_cpo = 0, 0, 0
-    for part in np.array_split(np.arange(len(kept)), 16):
+    for part in np.array_split(np.arange(len(truth.weight)), len(truth.weight) // 256 + 1):
         density, effects = glmm.at_nodes(truth.draws[part])[1], glmm.effects(truth.draws[part])[:, :, None]
         joint = density.sum(axis=3) + LOG_WEIGHTS[:, None]
         whole, weight = special.logsumexp(joint, axis=1), truth.weight[part]

@@ -1,6 +1,9 @@
 """How a caller steers a running fit: its threads, its progress and the flag that stops it."""
 
+import functools
 import math
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -12,8 +15,9 @@ from posterity_engine.errors import FitError
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# Below about this many multiplications, starting threads costs more than they save.
+# Below about this many multiplications, waking threads costs more than they save.
 THREADED_WORK = 3_000_000
+_THREAD_NAME = "posterity-fit"
 
 
 class Control:
@@ -42,8 +46,14 @@ class Control:
             self.check()
             return task(item)
 
-        if self.threads == 1 or len(items) < 2 or work < THREADED_WORK:
+        is_nested = threading.current_thread().name.startswith(_THREAD_NAME)  # waiting on its own pool would deadlock
+        if is_nested or self.threads == 1 or len(items) < 2 or work < THREADED_WORK:
             yield from map(checked, items)
         else:
-            with ThreadPoolExecutor(self.threads) as pool:
-                yield from pool.map(checked, items)
+            yield from _pool(os.getpid(), self.threads).map(checked, items)
+
+
+@functools.cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads, _THREAD_NAME)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from posterity_engine.assess.criteria import criteria
 from posterity_engine.assess.leave_one_out import repair
-from posterity_engine.assess.observations import observations
+from posterity_engine.assess.observations import is_reported, observations
 from posterity_engine.assess.reliability import check_approximation
 from posterity_engine.assess.rows import assess_rows
 from posterity_engine.assess.warnings import model_warnings, row_warnings
@@ -51,6 +51,12 @@ def fit(model: Model) -> Fit:
     rows = assess_rows(model, approximation)
     control.report("refitting influential rows", 0.85)
     flags, refits = repair(model, approximation, rows)
+    check, doubts = check_approximation(model, approximation, rows)
+    totals = criteria(rows, approximation.problem.weight)
+    rows, flags = (
+        {name: approximation.in_model_order(rows[name]) for name in rows if is_reported(name)},
+        approximation.in_model_order(flags),
+    )
     watch.lap("observations")
 
     control.report("predicting", 0.85)
@@ -64,7 +70,6 @@ def fit(model: Model) -> Fit:
         tables["imputations"] = as_table({"row": model.roles.imputed + 1, **imputed})
     watch.lap("predictions")
 
-    check, doubts = check_approximation(model, approximation, rows)
     evidence = approximation.log_marginal_likelihood() if model.has_proper_prior else None
     result = {
         "warnings": [*doubts, *model_warnings(model, approximation), *model.notices, *row_warnings(model, flags)],
@@ -75,7 +80,7 @@ def fit(model: Model) -> Fit:
         "hyperparameters": describe_hyperparameters(model, posterior),
         "fixed": describe_fixed(model),
         "effect_marginals": effect_marginals(model, posterior),
-        "criteria": {**criteria(rows, model.response.weight), "log_marginal_likelihood": evidence},
+        "criteria": {**totals, "log_marginal_likelihood": evidence},
         "diagnostics": {"approximation": check, "refitted_rows": refits},
         "timing": watch.seconds,
     }

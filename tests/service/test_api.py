@@ -217,6 +217,30 @@ def test_long_outputs_are_paged_and_downloadable(api, rng):
     problem(api.get(link["href"] + "?offset=70000"), 422)
 
 
+def test_effects_are_in_the_result_or_paged_and_their_labels_stay_text(api, rng):
+    small, large = np.resize(["=1+1", "-3", "b/c & d"], 24_000), np.arange(24_000) // 2
+    y = rng.normal(size=24_000) + rng.normal(size=12_000)[large]
+    request = {
+        "data": {"columns": {"y": y.tolist(), "my site": small.tolist(), "id": large.tolist()}},
+        "formula": "y ~ (1 | `my site`) + (1 | id)",
+        "predict": {"data": {"rows": [{"my site": "new", "id": 3}]}, "groups": "integrated"},
+        "effect_marginals": {"Intercept|id": [11_999]},
+    }
+    job = api.run(request)
+    assert JobSchema().validate(job) == {}
+    result = job["result"]
+    inline, linked = result["effects"].values()
+    assert (inline["levels"], set(linked)) == (["-3", "=1+1", "b/c & d"], {"rows", "href"})
+    assert result["predictions"]["groups"] == "integrated"
+    last = api.get(api.get(linked["href"]).json["next"]).json
+    assert (last["levels"][-1], last["next"]) == ("11999", None)
+    mode = result["effect_marginals"]["Intercept|id"]["11999"]["mode"]
+    assert mode == pytest.approx(last["mean"][-1], abs=0.01)
+    as_csv = pyarrow.csv.read_csv(io.BytesIO(api.get(inline["href"] + "&format=csv").content))
+    assert as_csv["levels"].to_pylist() == ["-3", "'=1+1", "b/c & d"]
+    problem(api.get(f"/v1/jobs/{job['id']}/effects?name=other"), 404)
+
+
 def test_the_docs_page_needs_nothing_from_elsewhere(api):
     page = api.get("/docs").content.decode()
     addresses = re.findall(r'(?:src=|href=|url: )"([^"]+)"', page)

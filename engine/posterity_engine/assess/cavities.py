@@ -81,10 +81,12 @@ def site_terms(
                 widening = (wider_sd[i] * wider_sd[i] - variance) / (variance + 1e-300)
                 others_skew = skew[i] - third[i] * own_reach[i] / (wider_sd[i] ** 3 + 1e-300)
                 others_skew /= (1.0 + widening) * math.sqrt(1.0 + widening)
+                others_widening = widening - own_skew * others_skew  # without the pairs that this row is in
                 bent = from_x[i] * likelihood.bend**2 * (from_x[i] / (wider_sd[i] * wider_sd[i] + 1e-300))
-                correction, error = _cavity_shape(moved, share, widening, others_skew, bent)
+                correction, error = _cavity_shape(moved, share, others_widening, others_skew, bent)
+                error += 0.25 * abs(own_skew * others_skew) * (moved * moved + 1.0 / share - 1.0)
                 log_mass = tilted[LOG_MASS, i] + constant[i] + 0.5 * (log(share) - share * moved * moved)
-                terms[LOG_CPO, i] = log_mass - (correction if error < 1.0 else 0.0)
+                terms[LOG_CPO, i] = log_mass + (own_skew * others_skew / 6.0 - correction if error < 1.0 else 0.0)
                 terms[CPO_ERROR, i] = error if share > 1e-3 else 1e6  # the sites are not that exact
                 terms[MEAN_LOG, i] = tilted[MEAN_L, i] + constant[i]
                 terms[MEAN_LOG, i] += others_skew * own_skew / 6.0 - 0.5 * widening * (1.0 - share)
@@ -92,8 +94,8 @@ def site_terms(
                 terms[LOG_MEAN, i] = tilted[LOG_MEAN_EXP_L, i] + constant[i]
                 terms[LOG_MEAN, i] += 0.5 * widening * ((moved * share) ** 2 - (1.0 - share)) / (2.0 - share) ** 2
                 # The same factor moves and stretches the cavity.
-                pull = widening * moved + 0.5 * others_skew * (moved * moved + 1.0 / share - 1.0)
-                stretch = (widening + others_skew * moved) / share
+                pull = others_widening * moved + 0.5 * others_skew * (moved * moved + 1.0 / share - 1.0)
+                stretch = (others_widening + others_skew * moved) / share
                 is_small = error < 1.0 and abs(stretch) < 0.9
                 cavity_mean[i] = mean[i] + sd[i] * (moved + (pull / share if is_small else 0.0))
                 cavity_sd[i] = sd[i] * math.sqrt((1.0 + (stretch if is_small else 0.0)) / share)

@@ -14,7 +14,7 @@ FLAGS = ["refitted", "outlier", "constant", "unreliable", "undefined"]
 NO_FLAG, REFITTED, OUTLIER, CONSTANT, UNRELIABLE, UNDEFINED = range(-1, len(FLAGS))
 
 # Estimated errors in log CPO: above the first a row is refitted if that is nearly free, above the second it must be.
-_REFITTED_ERROR, _TRUSTED_ERROR = 0.06, 0.1
+_REFITTED_ERROR, _TRUSTED_ERROR = 0.07, 0.1
 # Refits may take this many multiplications, counting each as at least _LEAST_WORK. One row that shifts the
 # whole fit, as a miscoded value does, is refitted whatever it takes.
 _REFIT_BUDGET, _SPARE_WORK, _LEAST_WORK = 1e9, 1e7, 3e6

@@ -8,11 +8,15 @@ from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns, as_table
 
 
+def is_reported(name: str) -> bool:
+    """Of the columns of `assess_rows`."""
+    return name.startswith("fitted.") or name in ("residual", "pearson_residual", "log_cpo", "pit")
+
+
 def observations(model: Model, rows: Columns, flags: np.ndarray, imputed: Columns | None) -> pa.Table:
-    roles = model.roles
-    columns = {name: values for name, values in rows.items() if name.startswith("fitted.") or "residual" in name}
+    roles, columns = model.roles, dict(rows)
     with np.errstate(over="ignore"):
-        columns |= {"log_cpo": rows["log_cpo"], "cpo": np.exp(rows["log_cpo"]), "pit": rows["pit"]}
+        columns["cpo"] = np.exp(rows["log_cpo"])
     columns["pit_randomised"] = columns["pit"]
     if model.family.is_discrete:
         # P(Y < y) is the PIT less the CPO; a uniform point between the two is uniform under a true model.

@@ -25,7 +25,7 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tupl
     skew = float(max(coefficient_skew.max(), np.abs(rows["predictor_skew"]).max()))
     widening = float(weight @ fit.widening)
     unrefined = float(weight @ (stacked(fit.points, "status") != REFINED))
-    local_widening = float(weight @ stacked(fit.points, "local_widening"))
+    local_widening = float(weight @ np.abs(fit.posterior.latent.local_widening).sum(axis=1)) / max(model.layout.size, 1)
     efficiency = fit.lattice.efficiency if isinstance(fit.lattice, Cloud) else 1.0
     largest_widening = _LARGEST_WIDENING if model.family.is_log_concave(model.link) else _LARGEST_WIDENING_NOT_CONCAVE
     reason = None

@@ -7,6 +7,7 @@ from posterity_engine.compiled.arrays import Floats
 from posterity_engine.inla.approximate import Approximation
 from posterity_engine.inla.cloud import Cloud
 from posterity_engine.model.model import Model
+from posterity_engine.model.response import Response
 from posterity_engine.posterior.columns import Columns, gather
 from posterity_engine.posterior.latent import project
 from posterity_engine.posterior.predict import expected_columns
@@ -18,7 +19,11 @@ def assess_rows(model: Model, fit: Approximation) -> Columns:
     row's likelihood, for the criteria."""
     posterior, problem = fit.posterior, fit.problem
     likelihood, parameters, weight = posterior.likelihood, posterior.parameters, posterior.latent.weight
-    observed, is_edge, medians = model.response.observed(model.family), _is_edge(fit), _medians(model, fit)
+    observed, is_edge, medians = (
+        Response(problem.y, problem.extra, problem.weight).observed(model.family),
+        _is_edge(fit),
+        _medians(model, fit),
+    )
     plain = None if fit.plain_root is None else posterior.latent.without_skew_rows()._replace(root=fit.plain_root)
 
     def of_piece(piece: slice) -> Columns:
@@ -36,7 +41,8 @@ def assess_rows(model: Model, fit: Approximation) -> Columns:
                     for p in fit.points
                 ]
             )
-            plain_sd = predictor.sd if plain is None else project(plain, *rows).marginals.sd
+            unwidened = projection if plain is None else project(plain, *rows)
+            plain_sd = np.sqrt(np.square(unwidened.marginals.sd) - unwidened.widened)
             terms = cavities.site_terms(likelihood, parameters, y, extra, projection, sites, plain_sd)
         with np.errstate(all="ignore"):
             return {
@@ -61,7 +67,7 @@ def _integrate(terms: Floats, weight: Floats, is_edge: Floats | None) -> Columns
     left_out /= total
     overall_mean = weight @ mean_log
     if is_edge is None:  # a cloud's error grows with how far the weights move
-        uncovered = 0.5 * (np.square(left_out).T @ (1 / weight) - 1) / np.sqrt(len(weight))
+        uncovered = 0.25 * np.abs(np.square(left_out).T @ (1 / weight) - 1) ** 1.5 / np.sqrt(len(weight))
     else:  # weight at a lattice's edge stands for as much again beyond it
         uncovered = is_edge @ left_out
     return {

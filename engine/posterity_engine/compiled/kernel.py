@@ -28,17 +28,22 @@ _lock = threading.RLock()
 
 def inlined(function: Function) -> Function:
     """A small function for kernels, inlined so that the loop around it vectorises."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, _nrt=True, **_OPTIONS)(function)
 
 
 def helper(function: Function) -> Function:
-    """A function for kernels."""
-    return register_jitable(**_OPTIONS)(function)
+    """A function for kernels that makes and returns no array, and so need not count references to any."""
+    return register_jitable(_nrt=False, **_OPTIONS)(function)
+
+
+def allocating(function: Function) -> Function:
+    """A helper that makes or returns arrays. Each view that it takes costs two atomic operations."""
+    return register_jitable(_nrt=True, **_OPTIONS)(function)
 
 
 def summing(function: Function) -> Function:
     """A helper whose sums may be reordered, which lets them vectorise. The order is fixed when it is compiled."""
-    return register_jitable(error_model="numpy", fastmath={"contract", "reassoc"})(function)
+    return register_jitable(_nrt=False, error_model="numpy", fastmath={"contract", "reassoc"})(function)
 
 
 class Compiled:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats
+from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.errors import FitError
 from posterity_engine.inla.cloud import scatter
 from posterity_engine.inla.conditional import Conditional, Point
@@ -14,7 +14,7 @@ from posterity_engine.inla.hyper_marginal import hyper_marginals
 from posterity_engine.inla.lattice import Lattice, integrate, single_point
 from posterity_engine.inla.peaks import find_peaks
 from posterity_engine.inla.points import Start
-from posterity_engine.inla.problem import Problem, pose
+from posterity_engine.inla.problem import Problem, by_group, pose
 from posterity_engine.inla.summit import find_summit
 from posterity_engine.linalg.rows import EffectRows
 from posterity_engine.model.model import Model
@@ -29,6 +29,7 @@ class Approximation:
 
     posterior: Posterior
     problem: Problem
+    order: Indices | None  # the model's row at each of the problem's, if they differ
     alone: DataAlone
     lattice: Lattice
     work: float  # about how many multiplications it took
@@ -38,6 +39,13 @@ class Approximation:
     plain_root: Floats | None
     widening: Floats
 
+    def in_model_order(self, values: np.ndarray) -> np.ndarray:
+        if self.order is None:
+            return values
+        restored = np.empty_like(values)
+        restored[self.order] = values
+        return restored
+
     def log_marginal_likelihood(self) -> float:
         """Under a proper prior."""
         return self.lattice.log_evidence + float(np.log(self.problem.prior_root).sum())
@@ -46,6 +54,7 @@ class Approximation:
 def approximate(model: Model) -> Approximation:
     model.control.report("building the design", 0.05)
     problem, keys = pose(model)
+    problem, order = by_group(problem)
     model.control.report("finding the mode", 0.15)
     alone = fit_data_alone(model, problem.without_effects())
     model.control.report("integrating", 0.3)
@@ -76,7 +85,7 @@ def approximate(model: Model) -> Approximation:
     work = conditional.spent + 6 * problem.design.size * (len(problem.design) + 20)
     plain_root = None if corrected.plain_root is None else corrected.plain_root[kept]
     return Approximation(
-        posterior, problem, alone, lattice, work, conditional.work, points, plain_root, corrected.widening[kept]
+        posterior, problem, order, alone, lattice, work, conditional.work, points, plain_root, corrected.widening[kept]
     )
 
 
@@ -91,11 +100,7 @@ def without_row(model: Model, full: Approximation, row: int, same_points: bool) 
         raise FitError("improper_posterior", "No other row informs a coefficient with a flat prior.")
     problem.weight[row] -= 1
     rest = np.flatnonzero(problem.weight)
-    if not problem.weight[row]:
-        by_row = {
-            name: getattr(problem, name).take(rest, axis=-1) for name in ("design", "offset", "y", "extra", "weight")
-        }
-        problem = problem._replace(effects=problem.effects.piece(rest), **by_row)
+    problem = problem if problem.weight[row] else problem.take(rest)
     if not same_points or model.is_flat.any():
         alone = fit_data_alone(model, problem.without_effects())  # raises if the row's absence leaves separation
         if not same_points:

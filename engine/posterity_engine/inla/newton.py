@@ -6,7 +6,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import helper
+from posterity_engine.compiled.kernel import allocating
 from posterity_engine.inla.problem import Expansion, Gaussian, Problem, add_sites, expand_prior, newton_step
 from posterity_engine.linalg.dense import dot
 from posterity_engine.linalg.rows import block_predictor
@@ -17,7 +17,7 @@ _MOST_PASSES = 400
 _TRUSTED_GAIN = 1e-4
 
 
-@helper
+@allocating
 def expand(problem: Problem, parameters: Floats, q: Gaussian, out: Expansion) -> float:
     """log p(latent, y) at q.mean, less its constants. Its expansion goes to `out`, and each row's to q's sites."""
     total = expand_prior(problem, parameters, q.mean, out)
@@ -34,7 +34,7 @@ def expand(problem: Problem, parameters: Floats, q: Gaussian, out: Expansion) ->
     return total
 
 
-@helper
+@allocating
 def find_mode(
     problem: Problem, parameters: Floats, tolerance: float, q: Gaussian, at: Expansion, factor: Factor
 ) -> tuple[float, float]:

@@ -64,7 +64,8 @@ def climb(conditional: Conditional, t: float, gap: float, start: Start) -> Peak:
             if max(left_drop, right_drop) < _LOCAL_DROP:
                 return Peak(best.t + max(left, min(right, step)), sd, Start.at(best.q.mean), best.log_posterior)
             is_useful = attempt % 2 and left < step < right and abs(step) > 0.5 * sd
-            t = best.t + (step if is_useful else 0.38 * max(sides)[1])
+            drop, distance = max(sides)
+            t = best.t + (step if is_useful else max(0.15, min(0.38, drop**-0.5)) * distance)
         points += conditional.evaluate(np.array([t]), Start.at(best.q.mean), refine=False)
         points = points[max(top - 1, 0) : top + 2] + points[max(top + 2, len(points) - 1) :]
     raise FitError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, MatrixIn, Stack, Vector, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import helper, kernel
+from posterity_engine.compiled.kernel import allocating, helper, kernel
 from posterity_engine.inla.newton import expand, find_mode
 from posterity_engine.inla.problem import (
     Expansion,
@@ -40,30 +40,47 @@ class Points(NamedTuple):
     entries: Matrix
     covariance: Matrix
     local_third: Matrix
+    local_widening: Matrix
     shift: Matrix
     precision: Matrix
     third: Matrix
     log_evidence: Vector
-    local_widening: Vector
     status: Integers
 
     @classmethod
     def empty(cls, problem: Problem, points: int, kept: int, rows: int) -> "Points":
         size, effects, entries = problem.sizes()
-        shapes = [(size + effects,), (size, size), (effects, size), (entries,), (entries,), (effects,), *[(rows,)] * 3]
+        shapes = [
+            (size + effects,),
+            (size, size),
+            (effects, size),
+            (entries,),
+            (entries,),
+            *[(effects,)] * 2,
+            *[(rows,)] * 3,
+        ]
         gaussians = (np.zeros((kept, *shape)) for shape in shapes)
-        return cls._make([*gaussians, np.zeros(points), np.zeros(points), np.zeros(points, np.int64)])
+        return cls._make([*gaussians, np.zeros(points), np.zeros(points, np.int64)])
 
     def gaussian(self, k: int) -> Gaussian:
         return _gaussian(self, k)
 
 
-@helper
+@allocating
 def _gaussian(points: Points, k: int) -> Gaussian:
     k = min(k, len(points.mean) - 1)
-    mean, root, coupling, entries, covariance, local_third, shift, precision, third, _, _, _ = points
+    mean, root, coupling, entries, covariance, local_third, widening, shift, precision, third, _, _ = points
     return Gaussian(
-        mean[k], root[k], coupling[k], entries[k], covariance[k], local_third[k], shift[k], precision[k], third[k]
+        mean[k],
+        root[k],
+        coupling[k],
+        entries[k],
+        covariance[k],
+        local_third[k],
+        widening[k],
+        shift[k],
+        precision[k],
+        third[k],
     )
 
 
@@ -119,8 +136,7 @@ def laplace_points(
             evidence, ending = propagate(problem, parameters[k], _DAMPINGS[max(attempt, 0)], spread, q, at, factor)
             if ending != DIVERGED:
                 out.status[k] = REFINED if ending == CONVERGED else UNREFINED
-                gain, out.local_widening[k] = gather_local_skew(problem, q)
-                evidence += gain
+                evidence += gather_local_skew(problem, q)
                 break
         out.log_evidence[k] = evidence + total_log_constant(problem, parameters[k])
     return at.hessian

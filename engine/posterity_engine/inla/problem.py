@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, Vector
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import helper
+from posterity_engine.compiled.kernel import allocating, helper
 from posterity_engine.errors import FitError
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.linalg.dense import add_weighted_gram, dot, invert_cholesky, log_diagonal, multiply, solve
@@ -15,6 +15,8 @@ from posterity_engine.linalg.rows import EffectRows, add_block_effects, add_bloc
 from posterity_engine.linalg.sparse import Factor, factorise, solve_sparse
 from posterity_engine.linalg.symbolic import Structure, analyse
 from posterity_engine.model.model import Model
+
+_CACHED_EFFECTS = 2000
 
 
 class Field(NamedTuple):
@@ -53,6 +55,12 @@ class Problem(NamedTuple):
     def without_effects(self) -> "Problem":
         return self._replace(effects=EffectRows.none(len(self.y)), field=Field.none())
 
+    def take(self, rows: Integers) -> "Problem":
+        by_row = {
+            name: getattr(self, name).take(rows, axis=-1) for name in ("design", "offset", "y", "extra", "weight")
+        }
+        return self._replace(effects=self.effects.piece(rows), **by_row)
+
     def sizes(self) -> tuple[int, int, int]:
         """Of x, of u, and of u's entries."""
         return len(self.design), len(self.field.structure.order), len(self.field.row)
@@ -67,6 +75,7 @@ class Gaussian(NamedTuple):
     entries: Vector  # the precision of u given x
     covariance: Vector  # its inverse, at the same entries
     local_third: Vector  # each element of u's third cumulant given x, over its variance cubed
+    local_widening: Vector  # the share by which pairs of its rows widen that variance
     shift: Vector
     precision: Vector
     third: Vector  # the third cumulant of each row's tilted distribution, over its variance cubed
@@ -102,6 +111,14 @@ def pose(model: Model) -> tuple[Problem, Integers]:
     return Problem(design, effects, *by_row, basis.prior_root, basis.prior_target, field, likelihood, stop), keys
 
 
+def by_group(problem: Problem) -> tuple[Problem, Integers | None]:
+    """Sorts the rows by the term with most groups, which keeps u in the processor's cache. Returns their order."""
+    if problem.sizes()[1] < _CACHED_EFFECTS:
+        return problem, None
+    order = np.argsort(problem.effects.place[problem.effects.place[:, 0].argmin()], kind="stable")
+    return problem.take(order), order
+
+
 def _check_memory(model: Model, factor_bytes: float) -> None:
     needed = factor_bytes * min(model.control.threads, 2)
     if needed > model.control.memory:
@@ -112,7 +129,7 @@ def _check_memory(model: Model, factor_bytes: float) -> None:
         raise FitError("memory_limit", detail)
 
 
-@helper
+@allocating
 def empty_expansion(size: int, effect_size: int, entries: int) -> Expansion:
     return Expansion(
         np.zeros(size + effect_size), np.zeros((size, size)), np.zeros((effect_size, size)), np.zeros(entries)
@@ -165,7 +182,7 @@ def add_sites(
     add_block_effects(problem.design, problem.effects, start, precision, out.cross, out.entries)
 
 
-@helper
+@allocating
 def newton_step(structure: Structure, at: Expansion, ridge: float, factor: Factor, q: Gaussian, step: Floats) -> float:
     """Factors the Hessian, with u eliminated first, and solves it for the gradient. `ridge` joins the diagonal.
 
@@ -202,7 +219,7 @@ def newton_step(structure: Structure, at: Expansion, ridge: float, factor: Facto
     return half_log_determinant + log_diagonal(q.root)
 
 
-@helper
+@allocating
 def total_log_constant(problem: Problem, parameters: Floats) -> float:
     total, values = 0.0, np.empty(BLOCK)
     for start in range(0, len(problem.y), BLOCK):

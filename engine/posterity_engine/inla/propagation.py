@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats
-from posterity_engine.compiled.kernel import helper
+from posterity_engine.compiled.kernel import allocating
 from posterity_engine.inla.problem import Expansion, Gaussian, Problem, add_sites, expand_prior, newton_step
 from posterity_engine.inla.tilted import LOG_MASS, MEAN, THIRD, VARIANCE, tilt, tilted_workspace
 from posterity_engine.linalg.dense import dot
@@ -20,7 +20,7 @@ _SWEEPS = 60
 DIVERGED, STILL_MOVING, CONVERGED = range(3)
 
 
-@helper
+@allocating
 def propagate(
     problem: Problem, parameters: Floats, damping: float, spread: float, q: Gaussian, at: Expansion, factor: Factor
 ) -> tuple[float, int]:
@@ -61,7 +61,7 @@ def propagate(
     return evidence, STILL_MOVING
 
 
-@helper
+@allocating
 def _sweep(problem: Problem, parameters: Floats, damping: float, q: Gaussian, out: Expansion) -> float:
     """Updates every site from the same q, and leaves in `out` the expansion at q.mean of the next q."""
     total, effects = expand_prior(problem, parameters, q.mean, out), problem.effects
@@ -95,12 +95,12 @@ def _sweep(problem: Problem, parameters: Floats, damping: float, q: Gaussian, ou
     return total
 
 
-@helper
-def gather_local_skew(problem: Problem, q: Gaussian) -> tuple[float, float]:
-    """Sets q.local_third from the rows that each element of u enters.
+@allocating
+def gather_local_skew(problem: Problem, q: Gaussian) -> float:
+    """Sets q.local_third and q.local_widening from the rows that each element of u enters.
 
-    Returns what pairs of those rows add to log p(y), and their mean widening of an element's variance; the terms are
-    those of `corrections`, with the rows' covariance taken to pass through that element.
+    Returns what pairs of those rows add to log p(y). The terms are those of `corrections`, with the rows' covariance
+    taken to pass through that element.
     """
     effects, pull, own_squares = problem.effects, np.empty(BLOCK), np.zeros(len(q.local_third))
     q.local_third[:] = 0.0
@@ -112,9 +112,11 @@ def gather_local_skew(problem: Problem, q: Gaussian) -> tuple[float, float]:
                 cumulant = third[i] * pull[i] * pull[i] * pull[i] if effects.value[slot, start + i] else 0.0
                 q.local_third[place[i]] += weight[i] * cumulant
                 own_squares[place[i]] += weight[i] * cumulant * cumulant
-    pairs = 0.0
+    gain = 0.0
     for j in range(len(own_squares)):
         inverse_cube = q.covariance[j] ** -3
-        pairs += (q.local_third[j] ** 2 - own_squares[j]) * inverse_cube
-        q.local_third[j] *= inverse_cube
-    return pairs / 12.0, pairs / 2.0 / max(len(own_squares), 1)
+        pairs = (q.local_third[j] ** 2 - own_squares[j]) * inverse_cube
+        change = max(-0.3, min(0.5, 0.5 * pairs))
+        q.local_third[j], q.local_widening[j] = q.local_third[j] * inverse_cube, change / (1.0 - change)
+        gain += pairs / 12.0
+    return gain

@@ -7,7 +7,7 @@ import numpy as np
 from posterity_engine.compiled.arrays import BLOCK, Floats
 from posterity_engine.compiled.elementary import exp, log
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import helper
+from posterity_engine.compiled.kernel import allocating, helper
 from posterity_engine.compiled.quadrature import LOG_WEIGHTS, NODES, moment_level, nodes_of
 from posterity_engine.families.callbacks import Likelihood
 
@@ -16,7 +16,7 @@ LOG_MASS, MEAN, VARIANCE, THIRD, MEAN_L, VARIANCE_L, LOG_MEAN_EXP_L = range(7)
 _ETA, _AT_NODE, _AT_MEAN, _DENSITY = range(7, 11)
 
 
-@helper
+@allocating
 def tilted_workspace() -> Floats:
     return np.empty((11, BLOCK))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.compiled.intrinsics import fortran
-from posterity_engine.compiled.kernel import helper, inlined, summing
+from posterity_engine.compiled.kernel import allocating, helper, inlined, summing
 
 _dgemm, _dsyrk, _dtrmm, _dpotrf, _dtrtri = map(fortran, ("dgemm", "dsyrk", "dtrmm", "dpotrf", "dtrtri"))
 _PLAIN, _TRANSPOSED, _UPPER, _RIGHT = map(ord, "NTUR")
@@ -60,7 +60,7 @@ def add_weighted_gram(columns: Floats, weight: Floats, scratch: Floats, out: Flo
         multiply(scratch, False, columns, True, 1.0, out)
 
 
-@helper
+@allocating
 def invert_cholesky(matrix: Floats, root: Floats) -> bool:
     """Write inverse(L) to `root`, where L L' is the lower triangle of `matrix`; so root' root inverts `matrix`.
 

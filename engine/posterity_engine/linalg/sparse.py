@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Integers, Vector
-from posterity_engine.compiled.kernel import helper, inlined
+from posterity_engine.compiled.kernel import allocating, helper, inlined
 from posterity_engine.linalg.dense import invert_cholesky, log_diagonal, multiply
 from posterity_engine.linalg.symbolic import Structure, place_among
 
@@ -21,7 +21,7 @@ class Factor(NamedTuple):
     block: Vector  # workspace
 
 
-@helper
+@allocating
 def empty_factor(structure: Structure) -> Factor:
     tallest, widest = structure.tallest, structure.widest
     return Factor(np.empty(structure.panel[-1]), np.empty(tallest, np.int64), np.empty((2 * tallest + widest) * widest))
@@ -118,7 +118,7 @@ def _copy(source: Floats, start: int, target: Floats, to: int, count: int) -> No
         target[to + k] = source[start + k]
 
 
-@helper
+@allocating
 def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: bool) -> None:
     """right ← (L L')⁻¹ right, for a (size, any) matrix. Without the `forward` half it is L⁻ᵀ right, which turns
     standard normal columns into draws with that covariance."""

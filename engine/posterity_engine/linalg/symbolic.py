@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity_engine.compiled.arrays import Integers
-from posterity_engine.compiled.kernel import helper, kernel
+from posterity_engine.compiled.kernel import allocating, helper, kernel
 
 # Narrower runs of columns go one at a time, where BLAS would spend its time starting. Wider ones are cut into panels.
 NARROWEST_PANEL, WIDEST_PANEL = 8, 128
@@ -98,7 +98,7 @@ def _under(order: Integers, rows: Integers, columns: Integers) -> Analysis:
     return Analysis(order, parent, _column_counts(parent, low, high), low, high)
 
 
-@helper
+@allocating
 def _grouped(size: int, keys: Integers, values: Integers) -> tuple[Integers, Integers]:
     """Key k has the values grouped[start[k] : start[k + 1]]."""
     start, grouped = np.zeros(size + 2, np.int64), np.empty(len(keys), np.int64)
@@ -177,7 +177,7 @@ def _column_counts(parent: Integers, low: Integers, high: Integers) -> Integers:
     return marks[:size].copy()
 
 
-@helper
+@allocating
 def _supernodes(parent: Integers, counts: Integers) -> Integers:
     """Chains of columns with nearly the same rows, padded with a few zeros."""
     size = len(parent)

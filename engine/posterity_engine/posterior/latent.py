@@ -29,6 +29,7 @@ class Latent(NamedTuple):
     entries: Matrix  # u's precision given x
     covariance: Matrix  # its inverse, at the same entries
     local_third: Matrix
+    local_widening: Matrix  # the share to add to each element's variance given x
     skew_rows: Stack  # (points, size of x, kept rows)
     third: Matrix
 
@@ -42,6 +43,7 @@ class Latent(NamedTuple):
 class Projection(NamedTuple):
     marginals: Mixture
     variance_from_x: Matrix
+    widened: Matrix  # the variance that `local_widening` added
     own_reach: Matrix  # for a fitted row, its third cumulant holds this many times its own site's `third`
 
 
@@ -50,7 +52,7 @@ def project(latent: Latent, design: MatrixIn, effects: EffectRows, offset: Vecto
     """Of offset + design' x + effects' u."""
     points, size, total, kept = len(latent.weight), len(design), len(offset), latent.third.shape[1]
     out = Mixture(latent.weight, np.empty((points, total)), np.empty((points, total)), np.zeros((points, total)))
-    from_x, own_reach = np.empty((points, total)), np.empty((points, total))
+    from_x, widened, own_reach = np.empty((points, total)), np.zeros((points, total)), np.empty((points, total))
     scratch, covariance = np.empty((2, size, BLOCK)), np.empty((_SKEW_BLOCK, BLOCK))
     for start in range(0, total, BLOCK):
         count = min(BLOCK, total - start)
@@ -71,16 +73,19 @@ def project(latent: Latent, design: MatrixIn, effects: EffectRows, offset: Vecto
             for i in range(count):
                 sd[i], reach[i] = shared[i], shared[i] * shared[i] * shared[i]
             local, local_third, pull = latent.covariance[k], latent.local_third[k], covariance[0, :count]
+            widening, added = latent.local_widening[k], widened[k, start:]
             for slot in range(len(effects.place)):
                 place, value = effects.place[slot, start:], effects.value[slot, start:]
                 block_pull(effects, start, local, slot, pull)
                 for i in range(count):
                     sd[i] += value[i] * pull[i]
                     if value[i] and local_third[place[i]]:
+                        through = pull[i] * pull[i] / local[place[i]]
+                        added[i] += widening[place[i]] * through
                         skew[i] += local_third[place[i]] * pull[i] ** 3
-                        reach[i] += (pull[i] * pull[i] / local[place[i]]) ** 3
+                        reach[i] += through**3
             for i in range(count):
-                variance = sd[i] if sd[i] > 0.0 else 0.0
+                variance = sd[i] + added[i] if sd[i] + added[i] > 0.0 else 0.0
                 sd[i] = math.sqrt(variance)
                 skew[i] = skew[i] / variance / sd[i] if variance > 0.0 else 0.0
-    return Projection(out, from_x, own_reach)
+    return Projection(out, from_x, widened, own_reach)

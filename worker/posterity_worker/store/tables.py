@@ -42,7 +42,7 @@ class Tables:
         pending: list[dict[str, Any]] = []
         for name, table in tables.items():
             for first_row, piece in _split(table, 0):
-                content = _serialise(piece)
+                content = _serialise(piece.replace_schema_metadata() if first_row else piece)
                 if pending and sum(len(chunk["content"]) for chunk in pending) + len(content) > CHUNK_BYTES:
                     with self._database.write() as connection:
                         guard(connection)
