@@ -1,4 +1,4 @@
-"""True posteriors of models with one group intercept: a fine grid over each group's effect, inside importance sampling."""
+"""True posteriors of models with one group intercept: a grid over each effect, inside importance sampling."""
 
 from dataclasses import dataclass
 

@@ -16,7 +16,7 @@ from posterity_engine.posterior.columns import Columns
 _LARGEST_WIDENING, _LARGEST_SKEW, _LARGEST_UNREFINED = 0.24, 0.95, 0.01
 # A likelihood that is not log-concave can have a plateau, which the corrections barely see.
 _LARGEST_WIDENING_NOT_CONCAVE = 0.05
-_LARGEST_LOCAL_WIDENING = 0.02
+_LARGEST_LOCAL_WIDENING = 0.025
 
 
 def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tuple[dict[str, Any], list[Notice]]:
@@ -36,7 +36,7 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tupl
     elif local_widening > _LARGEST_LOCAL_WIDENING:
         reason = "the groups are too small for their effects to be nearly normal"
     elif isinstance(fit.lattice, Cloud) and not fit.lattice.is_resolved:
-        reason = "the joint posterior of the hyperparameters could not be followed closely"
+        reason = "the joint posterior of the hyperparameters is too thin to follow (centre any slope's variable)"
     check = {
         "reliable": reason is None,
         "reason": reason,

@@ -15,8 +15,10 @@ from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOI
 
 
 def assess_rows(model: Model, fit: Approximation) -> Columns:
-    """`cavity_error` and `coverage_error` estimate the error of `log_cpo`. `mean_log`, `variance_log`, `log_mean` and `plug_in` are of the
-    row's likelihood, for the criteria."""
+    """`cavity_error` and `coverage_error` estimate the error of `log_cpo`.
+
+    `mean_log`, `variance_log`, `log_mean` and `plug_in` are of the row's likelihood, for the criteria.
+    """
     posterior, problem = fit.posterior, fit.problem
     likelihood, parameters, weight = posterior.likelihood, posterior.parameters, posterior.latent.weight
     observed, is_edge, medians = (

@@ -34,8 +34,8 @@ class Side:
         self.variables: dict[int, Node] = {index: terms.variables[index] for index in terms.used_variables()}
         self.groups = [term for bar in terms.bars for term in group_terms(bar)]
 
-    def nodes(self) -> list[Node]:
-        grouped = (node for term in self.groups for node in (*Side(term.terms).nodes(), *term.by))
+    def nodes(self, with_groups: bool = True) -> list[Node]:
+        grouped = (node for term in self.groups for node in (*Side(term.terms).nodes(), *term.by * with_groups))
         return [*self.variables.values(), *self.terms.offsets, *grouped]
 
     def evaluate(self, evaluator: Evaluator) -> "DesignRows":
@@ -65,8 +65,8 @@ class Design(Side):
         """The arguments that rebuild it."""
         return {"formula": self.formula, "dot_columns": self.dot_columns, "frozen": self.frozen}
 
-    def covariate_columns(self, selection: Selection) -> list[str]:
-        return list(dict.fromkeys(name for node in self.nodes() for name in columns_used(node, selection)))
+    def covariate_columns(self, selection: Selection, with_groups: bool = True) -> list[str]:
+        return list(dict.fromkeys(name for node in self.nodes(with_groups) for name in columns_used(node, selection)))
 
 
 @dataclass(frozen=True)

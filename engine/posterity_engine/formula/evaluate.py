@@ -80,6 +80,7 @@ class Evaluator:
         self.declared = declared
         self.frozen = frozen
         self.weight = weight
+        self.ignores_groups = False  # then new rows need not say which group they are in
         self.rows_are_totals = False  # then a level for each row is a table of counts, not an id
         self.notices: list[Notice] = []
 

@@ -27,6 +27,9 @@ class GroupTerm:
 
     def levels(self, evaluator: Evaluator) -> tuple[Indices, list[str]]:
         """Each row's place among the fitted rows' groups, or UNSEEN; and those groups."""
+        key = f"groups of {':'.join(node.text for node in self.by)}"
+        if evaluator.ignores_groups:
+            return np.full(evaluator.selection.count, UNSEEN), evaluator.frozen[key]
         codes, labels = np.zeros(evaluator.selection.count, np.intp), [""]
         for position, node in enumerate(self.by):
             factor = evaluator.ordered_factor(node)
@@ -34,7 +37,6 @@ class GroupTerm:
             present, codes = _renumbered(codes * width + factor.codes, len(labels) * width)
             joint = ":" if position else ""
             labels = [labels[code // width] + joint + factor.levels[code % width] for code in present.tolist()]
-        key = f"groups of {':'.join(node.text for node in self.by)}"
         if evaluator.weight is None:
             place = {label: index for index, label in enumerate(evaluator.frozen[key])}
             return np.array([place.get(label, UNSEEN) for label in labels], np.intp)[codes], evaluator.frozen[key]

@@ -15,7 +15,7 @@ from posterity_engine.inla.lattice import Lattice, integrate, single_point
 from posterity_engine.inla.peaks import find_peaks
 from posterity_engine.inla.points import Start
 from posterity_engine.inla.problem import Problem, by_group, pose
-from posterity_engine.inla.summit import find_summit
+from posterity_engine.inla.summit import find_summits
 from posterity_engine.linalg.rows import EffectRows
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.latent import Latent, project
@@ -65,8 +65,8 @@ def approximate(model: Model) -> Approximation:
     kept = np.flatnonzero((lattice.weight > 1e-9) | (spread > 1e-6 * spread.sum()))
     points, weight = [lattice.points[k] for k in kept], lattice.weight[kept] / lattice.weight[kept].sum()
     latent = (latent if len(kept) == len(spread) else latent.at(kept))._replace(weight=weight)
-    # How many moments the sds have, and so a new observation, and anything with a flat prior.
-    moments = min((sum(map(each.has_moment, (1, 2))) for each in conditional.free if each.is_sd), default=2)
+    # How many moments each sd has bounds those of anything with a flat prior, and sigma's those of a new observation.
+    moments = {each: sum(map(each.has_moment, (1, 2))) for each in conditional.free if each.is_sd}
     posterior = Posterior(
         design=model.design,
         family=model.family,
@@ -79,8 +79,8 @@ def approximate(model: Model) -> Approximation:
         latent=latent,
         coefficients=_coefficients(model, problem, points, latent),
         hyperparameters=hyper_marginals(conditional, lattice),
-        predictor_moments=moments if model.is_flat.any() else 2,
-        response_moments=moments,
+        predictor_moments=min(moments.values(), default=2) if model.is_flat.any() else 2,
+        response_moments=min((count for each, count in moments.items() if each.noise_power), default=2),
     )
     work = conditional.spent + 6 * problem.design.size * (len(problem.design) + 20)
     plain_root = None if corrected.plain_root is None else corrected.plain_root[kept]
@@ -129,7 +129,7 @@ def _integrate(model: Model, problem: Problem, alone: DataAlone, for_evidence: b
     every = [*model.hyperparameters, *model.parameters.of_effects]
     t = [each.coordinate(guess) for each, guess in zip(every, guesses, strict=True) if each.fixed is None]
     if len(t) > 1:
-        lattice: Lattice = scatter(conditional, find_summit(conditional, np.array(t), start), for_evidence)
+        lattice: Lattice = scatter(conditional, find_summits(conditional, np.array(t), start), for_evidence)
     elif t:
         lattice = integrate(conditional, find_peaks(conditional, t[0], start), model.control, for_evidence)
     else:

@@ -20,14 +20,15 @@ from posterity_engine.inla.summit import Summit, profiles
 from posterity_engine.posterior.marginal import Curve
 
 # The work that exploring rounds may take, each, and the round whose points are kept.
-_EXPLORING_WORK, _KEPT_WORK = 7e6, 3e7
-_FEWEST_EXPLORED, _MOST_EXPLORED, _MOST_KEPT = 256, 1024, 128
+_EXPLORING_WORK, _KEPT_WORK = 2e8, 3e7
+_MOST_EXPLORED, _MOST_KEPT = 1024, 128
 # A posterior whose sds are all below this is nearly normal, and the latent field nearly linear across it.
 _NARROW = 0.1
 # Below the first efficiency the copula gives way to a population, if one is affordable; below the second it is wrong.
 _GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.88, 0.8
-_EXCELLENT_EFFICIENCY = 0.985  # the curves are right already, and more points would not move them
-_THIN_RIDGE = 0.35  # below this efficiency even a population has been seen to miss part of the posterior
+# Before each further round, the efficiency at which more points would no longer move the curves.
+_EFFICIENT_ENOUGH = (0.985, 0.96, _GOOD_EFFICIENCY)
+_THIN_RIDGE = 0.3  # below this efficiency even a population has been seen to miss part of the posterior
 _EVOLVING_WORK, _FEWEST_EVOLVED, _MOST_EVOLVED, _ENOUGH_EFFECTIVE = 1.5e9, 768, 2048, 400
 _KNOTS = np.linspace(-4.5, 4.5, 37)
 
@@ -52,16 +53,18 @@ class Proposal:
         return scores, ts, log_density, volume - 0.5 * (inflation**2 - 1) * squares
 
     def corrected(self, scores: Floats, weight: Floats, ideal: Floats) -> "Proposal":
-        """Each curve is multiplied by the smoothed ratio of the weights to the ideal ones, which is 1 if it is right."""
+        """Multiplies each curve by the smoothed ratio of the weights to the ideal ones: 1, if it is right."""
         bandwidth = 1.3 * len(scores) ** -0.2
         curves = []
         for curve, own in zip(self.curves, scores.T, strict=True):
             # The ratio's trend is matched through the mean, and only the rest is smoothed.
             tilt = np.clip((weight - ideal) @ own, -1.5, 1.5)
-            tilted = special.softmax(np.log(ideal) + tilt * own)
+            log_ratio = tilt * _KNOTS
             kernel = np.exp(-0.5 * np.square((_KNOTS[:, None] - own) / bandwidth))
             damping = 0.5 / len(scores) * np.exp(-0.25 * _KNOTS**2) + 1e-12  # where points are few, trust the curve
-            log_ratio = tilt * _KNOTS + np.log((kernel @ weight + damping) / (kernel @ tilted + damping))
+            for _ in range(3):  # smoothing falls short in the tails, so what it leaves is smoothed again
+                implied = ideal * np.exp(np.interp(own, _KNOTS, log_ratio))
+                log_ratio += np.log((kernel @ weight + damping) / (kernel @ implied / implied.sum() + damping))
             places = special.ndtri(np.clip(curve.cdf, 1e-9, 1 - 1e-9))
             curves.append(Curve.normalised(curve.x, curve.density * np.exp(np.interp(places, _KNOTS, log_ratio))))
         if len(scores) < 16 * len(curves):
@@ -76,7 +79,7 @@ class Proposal:
 class Cloud(Lattice):
     """Its points' `log_posterior` is their log weight."""
 
-    source: Proposal | Population  # which holds the hyperparameters' marginals
+    sources: list[tuple[float, Proposal | Population]]  # for each mode, its mass and what holds its marginals
     efficiency: float  # the copula's effective points, as a share of what a perfect one would give
     is_resolved: bool
 
@@ -89,46 +92,45 @@ class _Round:
     corrected: Proposal
 
 
-def scatter(conditional: Conditional, summit: Summit, for_evidence: bool) -> Cloud:
+def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool) -> Cloud:
+    clouds = [_around(conditional, summit, for_evidence) for summit in summits]
+    masses = special.softmax([cloud.log_evidence for cloud in clouds]).tolist()
+    heavy = [cloud for cloud, mass in zip(clouds, masses, strict=True) if mass > 0.01]
+    return Cloud(
+        [point for cloud in clouds for point in cloud.points],
+        1.0,
+        [(mass, cloud.sources[0][1]) for cloud, mass in zip(clouds, masses, strict=True)],
+        min(cloud.efficiency for cloud in heavy),
+        all(cloud.is_resolved for cloud in heavy),
+    )
+
+
+def _around(conditional: Conditional, summit: Summit, for_evidence: bool) -> Cloud:
     curves = [Curve.normalised(t, np.exp(density - density.max())) for t, density in profiles(conditional, summit)]
     proposal, dimension = Proposal(curves, summit.covariance / np.outer(summit.sd, summit.sd)), len(curves)
     is_narrow = summit.sd.max() < _NARROW
     inflation = 1.0 if is_narrow else 1 + 0.35 / math.sqrt(dimension)
 
-    def until_efficient(proposal: Proposal, counts: list[int], keep: bool) -> _Round:
-        for count in counts:
-            latest = _round(conditional, summit, proposal, count, inflation, keep)
-            proposal = latest.corrected
-            if latest.efficiency > _GOOD_EFFICIENCY:
-                break
-        return latest
-
     fewest = _power_of_two((4 if is_narrow else 32) * dimension - 1)
-    kept = (
-        fewest
-        if is_narrow or for_evidence
-        else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
-    )
-    explored = min(_power_of_two(dimension * _EXPLORING_WORK / conditional.work), _MOST_EXPLORED * (dimension // 4 + 1))
-    if is_narrow or explored < _FEWEST_EXPLORED:
-        best = last = until_efficient(proposal, [kept, 2 * kept, 2 * kept], keep=True)
-    else:
-        best = _round(conditional, summit, proposal, _FEWEST_EXPLORED, inflation, keep=False)
-        if best.efficiency < (_GOOD_EFFICIENCY if for_evidence else _EXCELLENT_EFFICIENCY):
-            best = until_efficient(best.corrected, [_FEWEST_EXPLORED if for_evidence else explored] * 2, keep=False)
+    kept = fewest if is_narrow else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
+    explored = _power_of_two(min(_EXPLORING_WORK / conditional.work, _MOST_EXPLORED * (dimension // 4 + 1)))
+    explored = max(explored // (1 + 3 * for_evidence), 2 * kept)
+    best = last = _round(conditional, summit, proposal, kept, inflation, keep=True)
+    for enough in _EFFICIENT_ENOUGH:
+        if best.efficiency > enough:
+            break
+        best = _round(conditional, summit, best.corrected, explored, inflation, keep=False)
     evolved = min(_EVOLVING_WORK / conditional.work, _MOST_EVOLVED * dimension) / (1 + 3 * for_evidence)
     if best.efficiency < _GOOD_EFFICIENCY and evolved >= _FEWEST_EVOLVED:
-        population = evolve(conditional, summit.start, best.population, int(evolved))
+        population = evolve(conditional, summit, best.population, int(evolved))
         ts, weight = population.thinned(2 * _MOST_KEPT)
-        points, is_resolved = (
-            conditional.evaluate(ts, summit.start, True),
-            population.effective_size > _ENOUGH_EFFECTIVE and best.efficiency > _THIN_RIDGE,
-        )
-        return Cloud(_weighted(points, weight, population.log_evidence), 1.0, population, best.efficiency, is_resolved)
-    if not best.points:
+        points = _weighted(conditional.evaluate(ts, summit.start, True), weight, population.log_evidence)
+        is_resolved = population.effective_size > _ENOUGH_EFFECTIVE and best.efficiency > _THIN_RIDGE
+        return Cloud(points, 1.0, [(1.0, population)], best.efficiency, is_resolved)
+    if best is not last and not for_evidence:
         last = _round(conditional, summit, best.corrected, kept, inflation, keep=True)
     points = _weighted(last.points, last.population.weight, best.population.log_evidence)
-    return Cloud(points, 1.0, best.corrected, best.efficiency, best.efficiency > _LEAST_EFFICIENCY)
+    return Cloud(points, 1.0, [(1.0, best.corrected)], best.efficiency, best.efficiency > _LEAST_EFFICIENCY)
 
 
 def _round(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from posterity_engine.compiled.arrays import Floats
-from posterity_engine.inla.cloud import Cloud
+from posterity_engine.inla.cloud import Cloud, Proposal
 from posterity_engine.inla.conditional import Conditional
 from posterity_engine.inla.lattice import Lattice
 from posterity_engine.inla.population import Population
@@ -20,13 +20,17 @@ _KNOTS, _SCORES = np.linspace(-3, 3, 61), np.linspace(-4.5, 4.5, 361)
 
 
 def hyper_marginals(conditional: Conditional, lattice: Lattice) -> dict[str, Curve]:
-    free, source = conditional.free, lattice.source if isinstance(lattice, Cloud) else None
-    if isinstance(source, Population):
-        over_t = [_of_sample(t, source.weight) for t in source.ts.T]
-    else:
-        over_t = source.curves if source else [_between_points(each, lattice) for each in free]
+    if not isinstance(lattice, Cloud):
+        return {each.name: _over_values(each, _between_points(each, lattice)) for each in conditional.free}
+    modes = [(mass, _of_source(conditional, source)) for mass, source in lattice.sources]
+    return {name: Curve.mixed([(mass, curves[name]) for mass, curves in modes]) for name in modes[0][1]}
+
+
+def _of_source(conditional: Conditional, source: Proposal | Population) -> dict[str, Curve]:
+    free = conditional.free
+    over_t = [_of_sample(t, source.weight) for t in source.ts.T] if isinstance(source, Population) else source.curves
     curves = {each.name: _over_values(each, curve) for each, curve in zip(free, over_t, strict=True)}
-    if source and any(effect.width > 2 for effect in conditional.layout.effects):
+    if any(effect.width > 2 for effect in conditional.layout.effects):
         if not isinstance(source, Population):
             source = Population(source.draw(_DRAWS, 1.0)[1], np.full(_DRAWS, 1 / _DRAWS), 0.0)
         # Past the first column, a correlation is a function of several partial ones.

@@ -70,7 +70,7 @@ def climb(conditional: Conditional, t: float, gap: float, start: Start) -> Peak:
         points = points[max(top - 1, 0) : top + 2] + points[max(top + 2, len(points) - 1) :]
     raise FitError(
         "no_convergence",
-        f"No mode was found for {quoted(conditional.free[0].name)}. Its posterior may be improper: state a prior for it.",
+        f"No mode was found for {quoted(conditional.free[0].name)}. Its posterior may be improper: state its prior.",
     )
 
 

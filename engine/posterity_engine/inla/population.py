@@ -11,7 +11,7 @@ from scipy import special
 
 from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.inla.conditional import Conditional
-from posterity_engine.inla.points import Start
+from posterity_engine.inla.summit import Summit
 
 _CENTRES, _ROUNDS = 192, 8
 # Kernels' widths as shares of the population's own: most are narrow, and some wide enough to find new ground.
@@ -49,11 +49,11 @@ class Population:
         return self.ts[chosen], weight / weight.sum()
 
 
-def evolve(conditional: Conditional, start: Start, population: Population, count: int) -> Population:
+def evolve(conditional: Conditional, summit: Summit, population: Population, count: int) -> Population:
     """Until a round leaves the means and sds where they were; that round and the one before are pooled."""
     generator = np.random.default_rng(0)
     for attempt in range(_ROUNDS):
-        previous, population = population, _round(conditional, start, population, count, generator)
+        previous, population = population, _round(conditional, summit, population, count, generator)
         (mean, covariance), (old_mean, old_covariance) = population.moments(), previous.moments()
         sd, old_sd = np.sqrt(np.diag(covariance)), np.sqrt(np.diag(old_covariance))
         if attempt and (np.maximum(abs(mean - old_mean), abs(sd - old_sd)) < _SETTLED_SDS * sd).all():
@@ -67,7 +67,7 @@ def evolve(conditional: Conditional, start: Start, population: Population, count
 
 
 def _round(
-    conditional: Conditional, start: Start, last: Population, count: int, generator: np.random.Generator
+    conditional: Conditional, summit: Summit, last: Population, count: int, generator: np.random.Generator
 ) -> Population:
     # Truncating the weights keeps one lucky point from becoming every centre.
     tamed = np.minimum(last.weight, 0.25 / np.sqrt(len(last.weight)))
@@ -86,5 +86,6 @@ def _round(
     kernels = np.exp(-0.5 * squares / np.square(widths)) @ widths**-dimension / _CENTRES
     log_density = np.log(kernels) - np.log(np.diag(root)).sum() - 0.5 * dimension * np.log(2 * np.pi)
     ts = mean + standard @ root.T
-    log_weight = conditional.log_posterior(ts, start, refine=True) - log_density
+    log_weight = conditional.log_posterior(ts, summit.start, refine=True) - log_density
+    log_weight[((ts < summit.lower) | (ts > summit.upper)).any(axis=1)] = -np.inf
     return Population(ts, special.softmax(log_weight), float(special.logsumexp(log_weight) - np.log(count)))

@@ -30,8 +30,8 @@ class Field(NamedTuple):
 
     @classmethod
     def none(cls) -> "Field":
-        empty = np.zeros(0, np.int64)
-        return cls(empty, empty, empty, empty, Structure(empty, *[np.zeros(1, np.int64)] * 5, empty, 1, 1))
+        empty, zero = np.zeros(0, np.int64), np.zeros(1, np.int64)
+        return cls(empty, empty, empty, empty, Structure(empty, zero, empty, zero, empty, zero, empty, 1, 1))
 
 
 class Problem(NamedTuple):

@@ -1,5 +1,6 @@
-"""The mode of several hyperparameters, and the posterior's profile along each of them."""
+"""The modes of several hyperparameters, and the posterior's profile along each of them."""
 
+import contextlib
 import itertools
 import math
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from posterity_engine.inla.points import Start
 _WIDEST_SD, _LONGEST_STEP, _LONGEST_STRIDE = 1.5, 1.5, 0.6
 _MOST_STRIDES, _SUBDIVISIONS = 200, 24
 _CHEAP = 50_000  # points of less work than this are evaluated several strides ahead
+_APART = 2.0
 # A profile follows the other coordinates' regression on its own only this many sds out: a plateau lies straight on.
 _FOLLOWED_SDS = 2.5
 
@@ -25,13 +27,51 @@ class Summit:
     covariance: Floats
     start: Start  # the refined state there
     log_posterior: float
+    lower: Floats  # the box that is this mode's to integrate
+    upper: Floats
+
+    @property
+    def log_mass(self) -> float:
+        return self.log_posterior + 0.5 * float(np.linalg.slogdet(self.covariance)[1])
 
     @property
     def sd(self) -> Floats:
         return np.sqrt(np.diag(self.covariance))
 
 
-def find_summit(conditional: Conditional, t: Floats, start: Start) -> Summit:
+def find_summits(conditional: Conditional, t: Floats, start: Start) -> list[Summit]:
+    """A prior that peaks far below an sd's likely size, as R-INLA's does, can make a mode with that effect gone."""
+    summits, places = [_climb(conditional, t, start)], {}
+    for j, each in enumerate(conditional.free):
+        below = t[j] - 0.5 * np.arange(60)
+        log_prior = np.nan_to_num(each.log_prior(below), nan=-np.inf)
+        # Many groups, which make the sd narrow, cost more to remove than any prior can give.
+        if each.is_sd and not each.noise_power and log_prior.max() - log_prior[0] > max(3, 0.1 / summits[0].sd[j] ** 2):
+            places[j] = below[log_prior.argmax()], max(summits[0].t[j], t[j] + 1)
+    starts = itertools.product(*places.values()) if len(places) <= 4 else _one_changed(list(places.values()))
+    for choice in starts if places else ():
+        trial = summits[0].t.copy()
+        trial[list(places)] = choice
+        if all(np.abs(trial - summit.t).max() > _APART for summit in summits):
+            with contextlib.suppress(FitError):
+                found = _climb(conditional, trial, start)
+                summits += [found] * all(np.abs(found.t - summit.t).max() > _APART for summit in summits)
+            conditional.control.check()
+    # A light mode far from the rest can still hold much of a variance.
+    summits = [each for each in summits if each.log_mass > max(s.log_mass for s in summits) - 2 * NEGLIGIBLE]
+    for a, b in itertools.permutations(summits, 2):
+        j = int(np.abs(a.t - b.t).argmax())
+        if a.t[j] < b.t[j]:
+            middle = (a.t[j] + b.t[j]) / 2
+            a.upper[j], b.lower[j] = min(a.upper[j], middle), max(b.lower[j], middle)
+    return summits
+
+
+def _one_changed(pairs: list[tuple[float, float]]) -> list[tuple[float, ...]]:
+    return [tuple(pair[j != k] for j, pair in enumerate(pairs)) for k in range(-1, len(pairs))]
+
+
+def _climb(conditional: Conditional, t: Floats, start: Start) -> Summit:
     """Quasi-Newton on central differences of Laplace's approximation, which also give the Hessian's diagonal."""
     count, is_sd = len(t), np.array([each.is_sd for each in conditional.free])
     [here] = conditional.evaluate(t[None], start, refine=False)
@@ -64,7 +104,8 @@ def find_summit(conditional: Conditional, t: Floats, start: Start) -> Summit:
         raise FitError("no_convergence", f"No mode was found for {names}. State more informative priors.")
     covariance = np.linalg.inv(_full_shape(conditional, here.t, gap, rise, here.log_posterior, scale, start))
     [refined] = conditional.evaluate(here.t[None], start, refine=True)
-    return Summit(here.t, covariance / np.outer(scale, scale), conditional.start_from(refined), refined.log_posterior)
+    covariance, far = covariance / np.outer(scale, scale), np.full(count, np.inf)
+    return Summit(here.t, covariance, conditional.start_from(refined), refined.log_posterior, -far, far)
 
 
 def _updated_shape(shape: Floats, moved: Floats, change: Floats) -> Floats:
@@ -119,12 +160,14 @@ def profiles(conditional: Conditional, summit: Summit) -> list[tuple[Floats, Flo
             depth = max(found[j].values()) - NEGLIGIBLE - found[j][offset]
             if offset > 0 and free[j].is_sd and free[j].has_moment(2):
                 depth -= 2 * math.log(free[j].value(summit.t[j] + offset) / free[j].value(summit.t[j]))
+            if not summit.lower[j] < summit.t[j] + offset < summit.upper[j]:
+                continue
             if depth < 0:
                 following.append((j, offset + math.copysign(stride[j], offset)))
             elif depth < free[j].prior_gain(summit.t[j] + offset, offset):
                 following.append((j, offset + math.copysign(_LONGEST_STRIDE, offset)))
         if not (sides := following):
-            return [_interpolated(conditional, j, summit.t[j], found[j]) for j in range(len(free))]
+            return [_interpolated(conditional, j, summit, found[j]) for j in range(len(free))]
     detail = f"The posterior of {quoted(free[sides[0][0]].name)} is improper, or too nearly so. State a tighter prior."
     raise FitError("improper_posterior", detail)
 
@@ -134,13 +177,13 @@ def _followed(offset: float, sd: float) -> float:
     return offset if sd < 0.1 else max(-_FOLLOWED_SDS * sd, min(_FOLLOWED_SDS * sd, offset))
 
 
-def _interpolated(conditional: Conditional, j: int, centre: float, found: dict[float, float]) -> tuple[Floats, Floats]:
+def _interpolated(conditional: Conditional, j: int, summit: Summit, found: dict[float, float]) -> tuple[Floats, Floats]:
     """Cubic Hermite pieces through the log likelihood, plus the exact prior."""
     # Strides taken ahead may have gone far over a cliff, where a cubic would swing.
     offsets, floor = sorted(found), max(found.values()) - 3 * NEGLIGIBLE
     above = [place for place, offset in enumerate(offsets) if found[offset] > floor]
     offsets = offsets[max(above[0] - 1, 0) : above[-1] + 2]
-    t, log_prior = centre + np.array(offsets), conditional.free[j].log_prior
+    t, log_prior = summit.t[j] + np.array(offsets), conditional.free[j].log_prior
     density = np.array([found[offset] for offset in offsets])
     likelihood = np.where(np.isfinite(density), density - log_prior(t), -np.inf)
     likelihood = np.maximum(likelihood, np.minimum(likelihood.max(), likelihood[density.argmax()]) - 1e4)
@@ -152,4 +195,5 @@ def _interpolated(conditional: Conditional, j: int, centre: float, found: dict[f
     values = np.append(left + s * (right - left) + s * (1 - s) * bend, likelihood[-1]) + log_prior(fine)
     # Beside a cliff a cubic overshoots; no piece can rise far above both its ends.
     ceiling = np.append(np.repeat(np.maximum(density[:-1], density[1:]) + 1.0, _SUBDIVISIONS), density[-1])
-    return fine, np.minimum(values, ceiling)
+    inside = (summit.lower[j] < fine) & (fine < summit.upper[j])
+    return fine[inside], np.minimum(values, ceiling)[inside]

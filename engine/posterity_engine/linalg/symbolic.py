@@ -13,7 +13,7 @@ NARROWEST_PANEL, WIDEST_PANEL = 8, 128
 _MOST_PADDING = 0.2
 # Below this many multiplications for each entry of the matrix, a better ordering cannot repay the search for it.
 _WORTH_REORDERING = 100
-_WORTH_REORDERING_IF_DENSE = 6e8
+_WORTH_REORDERING_IF_DENSE, _THIN_ENTRIES = 6e8, 4
 
 
 class Structure(NamedTuple):
@@ -62,9 +62,11 @@ def analyse(size: int, rows: Integers, columns: Integers) -> Analysis:
     The matrix's own order is kept unless minimum degree does better.
     """
     given = _under(np.arange(size), rows, columns)
-    # Where the work is one dense corner, as crossed groups leave, reordering is slow and often gains nothing.
+    # Where the work is one dense corner, as crossed groups leave, reordering is slow and gains only on a thin crossing.
     is_one_corner = given.multiplications < float(given.counts.max(initial=0)) ** 3 / 2
     if given.multiplications < (_WORTH_REORDERING_IF_DENSE if is_one_corner else _WORTH_REORDERING * len(rows)):
+        return given
+    if is_one_corner and len(rows) > _THIN_ENTRIES * size:
         return given
     return min(given, _under(_minimum_degree(size, rows, columns), rows, columns), key=lambda a: a.multiplications)
 

@@ -66,7 +66,9 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
     parameters = choose_parameters(request, family, names, effects, rows, response_scale, predictor_scale.unit, weight)
 
     imputed = read_new_rows(design, data.where(is_imputed), family, known_column) if is_imputed.any() else None
-    new = None if predict is None else read_new_rows(design, Selection(predict, "predict.data"), family, known_column)
+    new, with_groups = None, request.predict_groups == "conditional"
+    if predict is not None:
+        new = read_new_rows(design, Selection(predict, "predict.data"), family, known_column, with_groups)
     for source in (design.terms, evaluator, imputed, new):
         notices += source.notices if source else []
     return Model(

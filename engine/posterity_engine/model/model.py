@@ -65,7 +65,7 @@ class Model:
     @property
     def hyperparameter_slots(self) -> list[Hyperparameter | None]:
         """In the layout's order. None stands for 1, where the family has no parameter or a column replaces it."""
-        return [*(self.hyperparameters or [None]), *self.parameters.of_effects]
+        return [*self.hyperparameters, *[None] * (not self.hyperparameters), *self.parameters.of_effects]
 
     @cached_property
     def names(self) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
-from posterity_engine.errors import Notice, quoted
+from posterity_engine.errors import Notice, listed
 from posterity_engine.families.family import Family
 from posterity_engine.formula.design import Design, DesignRows
 from posterity_engine.formula.evaluate import Evaluator
@@ -20,24 +20,33 @@ class NewRows:
     notices: list[Notice]
 
 
-def read_new_rows(design: Design, selection: Selection, family: Family, known_column: str | None) -> NewRows:
-    for name in design.covariate_columns(selection):
+def read_new_rows(
+    design: Design, selection: Selection, family: Family, known_column: str | None, with_groups: bool = True
+) -> NewRows:
+    for name in design.covariate_columns(selection, with_groups):
         if (nulls := selection.nulls(name)).any():
             selection.refuse("missing_value", name, int(nulls.argmax()), "is null, so the row cannot be predicted.")
-    rows = design.evaluate(Evaluator(selection, {}, design.frozen, None))
+    evaluator = Evaluator(selection, {}, design.frozen, None)
+    evaluator.ignores_groups = not with_groups
+    rows = design.evaluate(evaluator)
     known, extra = family.known_column, np.ones(selection.count)
     if known is None or not (known_column or design.response.is_call("cbind")):
         return NewRows(rows, extra, [])
     extra *= (
         read_known_column(selection, family, known_column) if known_column and selection.has(known_column) else np.nan
     )
+    counts = [name.value for name in design.response.names()]
+    if not known_column and all(selection.has(name) and not selection.nulls(name).any() for name in counts):
+        extra = np.add(*map(evaluator.numbers, design.response.children))
+        selection.refuse_unless(known.is_valid(extra), "invalid_trials", design.response.text, extra, known.requirement)
     unknown = np.isnan(extra)
     if not unknown.any():
         return NewRows(rows, extra, [])
     extra[unknown] = known.for_new_rows
+    needed = listed([known_column] if known_column else sorted(set(counts)))
     outcome = "is null" if np.isnan(known.for_new_rows) else f"takes them to be {known.for_new_rows:g}"
     detail = (
         f"{unknown.sum()} rows to predict in `{selection.source}` do not give their "
-        f"{quoted(known_column or known.field)}, so their `response` {outcome}. Their `expected` is not affected."
+        f"{needed}, so their `response` {outcome}. Their `expected` is not affected."
     )
     return NewRows(rows, extra, [Notice(code=f"unknown_{known.field}", detail=detail)])

@@ -16,12 +16,11 @@ _NAME = re.compile(r"(?:([a-z_]+)\.)?(q(0\.\d+)|[a-z_]+)")
 
 
 def summary_columns(
-    name: str, mean: Floats, sd: Floats, moments: int, probabilities: list[float], quantiles: Floats
+    name: str, mean: Floats, sd: Floats, moments: np.ndarray | int, probabilities: list[float], quantiles: Floats
 ) -> Columns:
     """Only the first `moments` moments exist."""
-    absent = np.full(len(mean), np.nan)
     name += "." if name else ""
-    columns = {f"{name}mean": mean if moments >= 1 else absent, f"{name}sd": sd if moments >= 2 else absent}
+    columns = {f"{name}mean": np.where(moments >= 1, mean, np.nan), f"{name}sd": np.where(moments >= 2, sd, np.nan)}
     return columns | {f"{name}q{quantile_key(p)}": values for p, values in zip(probabilities, quantiles, strict=True)}
 
 

@@ -24,7 +24,7 @@ def effect_tables(model: Model, posterior: Posterior) -> dict[str, pa.Table]:
 
         def of_piece(piece: slice, places: Indices = places) -> Columns:
             mixture, probabilities = _marginals(posterior, places[piece]), model.request.quantiles
-            moments = posterior.predictor_moments
+            moments = mixture.existing_moments(posterior.predictor_moments)
             return summary_columns("", *mixture.moments(), moments, probabilities, mixture.quantiles(probabilities))
 
         pieces = [slice(start, start + _PIECE) for start in range(0, len(places), _PIECE)]

@@ -25,7 +25,7 @@ class Predictor:
         if groups == CONDITIONAL:
             self._effects, keys = posterior.layout.rows(rows, posterior.keys)
             self._latent = self._latent if len(keys) == len(posterior.keys) else _covering(posterior, keys)
-        # For each effect whose coefficients are drawn anew in some row: their covariance root, and those rows' loadings.
+        # For each effect that some rows draw anew: its covariance root, and those rows' loadings.
         self._drawn = [
             (effect.covariance_root(values), effect.loadings(rows) * is_new)
             for effect, values in posterior.layout.split(posterior.parameters)

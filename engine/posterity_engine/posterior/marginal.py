@@ -26,6 +26,16 @@ class Curve(NamedTuple):
         cdf = np.concatenate([[0.0], np.cumsum((density[1:] + density[:-1]) * np.diff(x) / 2)])
         return cls(x, density / cdf[-1], cdf / cdf[-1])
 
+    @classmethod
+    def mixed(cls, parts: list[tuple[float, "Curve"]]) -> "Curve":
+        if len(parts) == 1:
+            return parts[0][1]
+        # A point just outside each part keeps its end from being joined to the next part by a slope.
+        x = np.unique(np.concatenate([np.append(c.x, c.x[[0, -1]] * 2 - c.x[[1, -2]]) for _, c in parts]))
+        x = x[(x >= min(c.x[0] for _, c in parts)) & (x <= max(c.x[-1] for _, c in parts))]
+        density = np.sum([mass * np.interp(x, c.x, c.density, 0, 0) for mass, c in parts], axis=0)
+        return cls(x, density, np.sum([mass * np.interp(x, c.x, c.cdf) for mass, c in parts], axis=0))
+
     def moments(self) -> tuple[float, float]:
         """The mean and the sd."""
         mass, middle = np.diff(self.cdf), (self.x[1:] + self.x[:-1]) / 2

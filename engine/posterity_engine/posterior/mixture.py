@@ -16,6 +16,7 @@ from posterity_engine.compiled.kernel import helper, inlined, kernel
 from posterity_engine.compiled.special import normal_cdf, normal_density
 
 _LARGEST_SKEW = 2.0  # that of an exponential; no log-concave density has more
+_UNBOUNDED_GROWTH = 4.0
 
 
 class Mixture(NamedTuple):
@@ -28,6 +29,13 @@ class Mixture(NamedTuple):
 
     def take(self, columns: np.ndarray) -> "Mixture":
         return Mixture(self.weight, *(part.take(columns, axis=1) for part in self[1:]))
+
+    def existing_moments(self, in_heavy_tail: int) -> np.ndarray | int:
+        """How many of the mean and sd exist: both, unless the sd follows a hyperparameter into its heavy tail."""
+        if in_heavy_tail == 2:
+            return 2
+        typical = np.exp(self.weight @ np.log(self.sd + 1e-300))
+        return np.where(self.sd.max(axis=0) > _UNBOUNDED_GROWTH * typical, in_heavy_tail, 2)
 
     def moments(self) -> tuple[Floats, Floats]:
         """Means and sds."""

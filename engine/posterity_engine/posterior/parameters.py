@@ -16,9 +16,9 @@ def describe_coefficients(model: Model, posterior: Posterior) -> Entries:
     request, free = model.request, np.flatnonzero(model.is_free)
     mixture = posterior.coefficients.take(free)
     (mean, sd), quantiles = mixture.moments(), mixture.quantiles(request.quantiles)
-    entries = {}
+    entries, existing = {}, np.broadcast_to(mixture.existing_moments(posterior.predictor_moments), len(free))
     for column, (j, curve) in enumerate(zip(free, curves_of(mixture), strict=True)):
-        moments = posterior.predictor_moments if model.is_flat[j] else 2
+        moments = int(existing[column]) if model.is_flat[j] else 2
         entries[model.names[j]] = {
             **summary(mean[column], sd[column], moments, request.quantiles, quantiles[:, column]),
             **describe_shape(curve, request.interval),

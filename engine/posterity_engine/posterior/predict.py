@@ -34,7 +34,9 @@ def expected_columns(
     moments = _moments(posterior, predictor, extra)
     quantiles = fitted_at(posterior.likelihood, posterior.parameters[0], extra, predictor.quantiles(probabilities))
     mean, sd = moments[FITTED_MEAN], moments[FITTED_SD]
-    return summary_columns(name, mean, sd, posterior.predictor_moments, probabilities, quantiles), moments
+    return summary_columns(
+        name, mean, sd, predictor.existing_moments(posterior.predictor_moments), probabilities, quantiles
+    ), moments
 
 
 def _moments(posterior: Posterior, predictor: Mixture, extra: Floats) -> Floats:
@@ -66,7 +68,8 @@ def predict(
         moments = moments if behind_new is behind_expected else _moments(posterior, behind_new, extra)
         quantiles = _new_quantiles(posterior, behind_new, extra, probabilities)
         mean, sd = np.where(np.isnan(extra), np.nan, moments[NEW_MEAN]), moments[NEW_SD]
-        return expected | summary_columns("response", mean, sd, posterior.response_moments, probabilities, quantiles)
+        existing = np.minimum(posterior.response_moments, behind_new.existing_moments(posterior.predictor_moments))
+        return expected | summary_columns("response", mean, sd, existing, probabilities, quantiles)
 
     pieces = rows.design.pieces(len(posterior.parameters))
     return gather(of_piece, pieces, rows.design.count, control, 1000 * rows.design.count)

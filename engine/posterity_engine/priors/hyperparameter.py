@@ -24,6 +24,7 @@ class Hyperparameter:
     lower: float
     upper: float
     is_sd = False
+    noise_power = 0.0
     fixed: float | None = None
 
     def value(self, t: Any) -> Any:
