@@ -1,6 +1,7 @@
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the `posterity` command sets it, before NumPy loads
+os.environ["NUMBA_NRT_STATS"] = "1"
 
 import numpy as np
 import pytest

@@ -1,6 +1,7 @@
 """Runs one job. Local workers and Celery's call the same `run_job`."""
 
 import contextlib
+import gc
 import logging
 import time
 from typing import Any
@@ -24,6 +25,7 @@ from posterity_worker.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 POSTERIOR = "posterior"  # the name of the stored table
+_LARGE_JOB_SECONDS = 2.0
 
 
 class Runner:
@@ -55,6 +57,8 @@ class Runner:
                 self.signals.job_queued(job_id)
             except Exception as error:
                 fail(dog.breach or _explained(error, job_id))
+        if time.time() - job.started_at > _LARGE_JOB_SECONDS:
+            _release_memory()
 
     def _fit(self, job: Row[Any], control: Control) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         started = time.perf_counter()
@@ -69,6 +73,13 @@ class Runner:
         tables = {stored_as[name]: table for name, table in outcome.effects.items()}
         result = {**outcome.result, "effects": stored_as, "timing": timing}
         return result, {**outcome.tables, **tables, POSTERIOR: outcome.posterior.to_table()}
+
+
+def _release_memory() -> None:
+    """Allocators keep what a large job freed, and it would count against the next one."""
+    gc.collect()
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
 
 
 def _explained(error: Exception, job_id: str) -> PosterityError:

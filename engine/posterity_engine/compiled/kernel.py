@@ -32,12 +32,12 @@ def inlined(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """A function for kernels that makes and returns no array, and so need not count references to any."""
+    """A function for kernels that counts no references, and so must not make, return or be returned an array."""
     return register_jitable(_nrt=False, **_OPTIONS)(function)
 
 
 def allocating(function: Function) -> Function:
-    """A helper that makes or returns arrays. Each view that it takes costs two atomic operations."""
+    """A helper that makes, returns or is returned arrays. Each view that it takes costs two atomic operations."""
     return register_jitable(_nrt=True, **_OPTIONS)(function)
 
 

@@ -86,7 +86,7 @@ def factorise(structure: Structure, entries: Floats, factor: Factor) -> float:
     return log_determinant - math.log(product)
 
 
-@helper
+@allocating
 def _factorise_panel(structure: Structure, s: int, factor: Factor) -> float:
     _, first, owner, row_start, rows, panel, _, _, _ = structure
     values, places, block = factor
@@ -201,7 +201,7 @@ def select_inverse(structure: Structure, factor: Factor, entries: Floats) -> Non
         entries[entry] = values[position[entry]]
 
 
-@helper
+@allocating
 def _invert_panel(structure: Structure, s: int, factor: Factor) -> None:
     _, first, owner, row_start, rows, panel, _, _, _ = structure
     values, places, block = factor
