@@ -313,3 +313,13 @@ def test_kernels_free_all_that_they_allocate(rng, response, family):
         return counts.alloc - counts.free
 
     assert held_after_a_fit() == held_after_a_fit()
+
+
+def test_cpo_and_pit_of_a_row_with_its_own_effect_are_its_marginal_ones():
+    """With the intercept and the sd known, the other rows say nothing of this one."""
+    y, priors = np.array([0, 1, 3, 8, 25, 140, 900]), {"Intercept": normal(2, 1e-6), "sd(Intercept|row)": fixed(1.5)}
+    found = fit({"y": y, "row": range(7)}, "y ~ (1 | row)", family="poisson", priors=priors)["observations"]
+    z = np.linspace(-8, 8, 20_001)
+    weight, given = special.softmax(-0.5 * z**2), stats.poisson(np.exp(2 + 1.5 * z)[:, None])
+    assert_allclose(found["log_cpo"], np.log(weight @ given.pmf(y)), atol=0.01)
+    assert_allclose(found["pit"], weight @ given.cdf(y), atol=0.003)
