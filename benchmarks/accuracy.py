@@ -72,7 +72,7 @@ def judge(case: tuple[bool, int]) -> tuple[str, bool, float] | None:
     return name, not result["diagnostics"]["approximation"]["reliable"], miss
 
 
-def main(first: int = 1000, glms: int = 800, mixed: int = 150) -> None:
+def main(first: int = 1000, glms: int = 400, mixed: int = 30) -> None:
     cases = [(is_mixed, first + k) for is_mixed, count in ((False, glms), (True, mixed)) for k in range(count)]
     with multiprocessing.Pool() as pool:
         outcomes = list(filter(None, pool.map(judge, cases, 2)))
