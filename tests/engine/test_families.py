@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from posterity_engine.assess.cavities import log_likelihoods
+from posterity_engine.compiled.arrays import BLOCK
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.families import FAMILIES
 from reference import INVERSE_LINKS, distribution, log_density
@@ -18,7 +19,7 @@ call = numba.njit(lambda address, arguments: invoke(address, arguments))
 class Rows:
     def __init__(self, family, link, parameter, rng):
         self.family, self.link, self.parameters = family, link, np.array([parameter])
-        self.likelihood, self.count = family.likelihood(link), 300
+        self.likelihood, self.count = family.likelihood(link), BLOCK
         self.eta = rng.uniform(-3, 1.5 if family.counts_successes else 6, self.count)
         self.trials = rng.choice([1, 2, 7, 400], self.count) if family.counts_successes else np.ones(self.count)
         self.mean = INVERSE_LINKS[link.name](self.eta)
@@ -30,12 +31,12 @@ class Rows:
         return log_likelihoods(self.likelihood, self.parameters * scale, self.y, self.extra, self.eta + move)
 
     def derivatives(self, move=0.0):
-        slope, curvature = np.empty((2, self.count))
-        call(
-            self.likelihood.derivatives,
-            (self.count, self.y, self.extra, self.eta + move, self.parameters, slope, curvature),
-        )
-        return slope, curvature
+        out, log_kernel = np.empty((3, BLOCK)), np.empty(BLOCK)
+        arguments = self.count, self.y, self.extra, self.eta + move, self.parameters
+        call(self.likelihood.derivatives, (*arguments, out))
+        call(self.likelihood.log_kernel, (*arguments, log_kernel))
+        assert_allclose(out[0], log_kernel, rtol=1e-12, atol=1e-12)
+        return out[1], out[2]
 
 
 @pytest.fixture(

@@ -19,6 +19,7 @@ VectorIn = Annotated[Floats, types.Array(types.float64, 1, "C", readonly=True)]
 MatrixIn = Annotated[Floats, types.Array(types.float64, 2, "C", readonly=True)]
 StackIn = Annotated[Floats, types.Array(types.float64, 3, "C", readonly=True)]
 Pointer = Annotated[Floats, types.CPointer(types.float64)]
+Random = Annotated[np.random.Generator, types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")]
 
 # Rows are processed this many at a time: a block's arrays stay in the first-level cache.
 BLOCK = 256

@@ -8,9 +8,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from posterity_engine.compiled.kernel import numba_type
 from posterity_engine.compiled.symbols import symbol
 
 _DOUBLE, _LONG, _INT = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+PACKED_WORDS = 1024
 
 
 def _flatten(context: Any, builder: Any, kinds: Any, packed: Any) -> list[Any]:
@@ -31,6 +33,48 @@ def invoke(typing: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(args[0], prototype.as_pointer()), values)
 
     return types.float64(types.int64, arguments), generate
+
+
+def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """The same value, with arrays that own no memory. Threads that share them then share no reference counts."""
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo, array.parent = (cgutils.get_null_value(part.type) for part in (array.meminfo, array.parent))
+        return array._getvalue()
+    for place, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        value = builder.insert_value(
+            value, _uncounted(context, builder, member, builder.extract_value(value, place)), place
+        )
+    return value
+
+
+@intrinsic
+def pack(typing: Any, value: Any, memory: Any) -> Any:
+    """Writes a tuple of numbers and arrays to `memory`, for callbacks to unpack. The caller keeps the arrays alive."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        packed = _uncounted(context, builder, signature.args[0], args[0])
+        assert context.get_abi_sizeof(packed.type) <= 8 * PACKED_WORDS
+        start = context.make_array(signature.args[1])(context, builder, args[1]).data
+        builder.store(packed, builder.bitcast(start, packed.type.as_pointer()))
+        return context.get_dummy_value()
+
+    return types.none(value, memory), generate
+
+
+def unpacker(annotation: Any) -> Any:
+    """A function from an address to the tuple of this type that `pack` wrote there."""
+    kind = numba_type(annotation)
+
+    @intrinsic
+    def unpack(typing: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            packed = builder.load(builder.inttoptr(args[0], context.get_value_type(kind).as_pointer()))
+            return _uncounted(context, builder, kind, packed)
+
+        return kind(types.int64), generate
+
+    return unpack
 
 
 def fortran(routine: str) -> Any:

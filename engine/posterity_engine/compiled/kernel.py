@@ -71,8 +71,8 @@ class Compiled:
     def _compile(self) -> Any:
         link_libraries()
         annotated = inspect.signature(self.function)
-        arguments = [_numba_type(parameter.annotation) for parameter in annotated.parameters.values()]
-        signature = _numba_type(annotated.return_annotation)(*arguments)
+        arguments = [numba_type(parameter.annotation) for parameter in annotated.parameters.values()]
+        signature = numba_type(annotated.return_annotation)(*arguments)
         with _own_cache():
             if self.by_address:
                 return numba.cfunc(signature, cache=True, **_OPTIONS)(self.function)
@@ -115,11 +115,11 @@ def _own_cache() -> Iterator[None]:
         numba.config.CACHE_DIR = previous
 
 
-def _numba_type(annotation: Any) -> Any:
+def numba_type(annotation: Any) -> Any:
     if annotation in _SCALARS:
         return _SCALARS[annotation]
     if get_origin(annotation) is Annotated:
         return get_args(annotation)[1]
     if get_origin(annotation) is tuple:
-        return types.BaseTuple.from_types([_numba_type(part) for part in get_args(annotation)])
-    return types.BaseTuple.from_types([_numba_type(part) for part in annotation.__annotations__.values()], annotation)
+        return types.BaseTuple.from_types([numba_type(part) for part in get_args(annotation)])
+    return types.BaseTuple.from_types([numba_type(part) for part in annotation.__annotations__.values()], annotation)

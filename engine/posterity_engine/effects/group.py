@@ -4,13 +4,59 @@ The correlation matrix is given by its partial correlations on a C-vine, which t
 (Lewandowski, Kurowicka and Joe 2009). Hyperparameters are the sds, then those in the order of `pairs`.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats, Indices
+from posterity_engine.compiled.arrays import Floats, Indices, Matrix, MatrixIn, Pointer
+from posterity_engine.compiled.kernel import Compiled, callback, inlined, kernel
 from posterity_engine.formula.design import DesignRows, GroupRows
+
+
+@inlined
+def _fill_root(width: int, values: Floats, root: Floats) -> None:
+    """The covariance's Cholesky factor, packed by rows."""
+    for b in range(width):
+        remaining, row = 1.0, b * (b + 1) // 2
+        for a in range(b):
+            partial = values[width + a * (2 * width - a - 1) // 2 + b - a - 1]
+            root[row + a] = values[b] * partial * math.sqrt(remaining)
+            remaining *= max(1.0 - partial * partial, 1e-14)
+        root[row + b] = values[b] * math.sqrt(remaining)
+
+
+@kernel
+def _roots(width: int, values: MatrixIn) -> Matrix:
+    roots = np.empty(values.shape)
+    for k in range(len(values)):
+        _fill_root(width, values[k], roots[k])
+    return roots
+
+
+def _precision(constants: Pointer, values: Pointer, out: Pointer) -> float:
+    width, log_diagonal = int(constants[0]), 0.0
+    _fill_root(width, values, out)
+    for b in range(width):  # the factor's inverse, in its place
+        row = b * (b + 1) // 2
+        log_diagonal += math.log(out[row + b])
+        out[row + b] = 1.0 / out[row + b]
+        for a in range(b):
+            total = 0.0
+            for k in range(a, b):
+                total += out[row + k] * out[k * (k + 1) // 2 + a]
+            out[row + a] = -total * out[row + b]
+    for b in range(width):  # and then inverse' inverse
+        for a in range(b + 1):
+            total = 0.0
+            for k in range(b, width):
+                total += out[k * (k + 1) // 2 + b] * out[k * (k + 1) // 2 + a]
+            out[b * (b + 1) // 2 + a] = total
+    return -constants[1] * log_diagonal
+
+
+_PRECISION = callback(_precision, "group_precision")
 
 
 @dataclass(frozen=True)
@@ -58,24 +104,21 @@ class GroupEffect:
         first = np.arange(0, self.size, self.width)[:, None]
         return (first + rows).ravel(), (first + columns).ravel(), np.tile(np.arange(len(rows)), self.level_count)
 
-    def precision(self, values: Floats) -> tuple[Floats, Floats]:
-        """For hyperparameters (points, count): the precision's distinct values, and half its log determinant."""
-        if self.width == 1:
-            return values**-2, -self.level_count * np.log(values[:, 0])
-        root = self.covariance_root(values)
-        inverse = np.linalg.inv(root / values[:, : self.width, None]) / values[:, None, : self.width]
-        precision = inverse.transpose(0, 2, 1) @ inverse
-        log_diagonal = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
-        return precision[:, *np.tril_indices(self.width)], -self.level_count * log_diagonal
+    @property
+    def precision(self) -> Compiled:
+        """From `constants` and its hyperparameters, it writes the precision's distinct values, and returns half the
+        log determinant."""
+        return _PRECISION
+
+    @property
+    def constants(self) -> list[float]:
+        return [self.width, self.level_count]
 
     def covariance_root(self, values: Floats) -> Floats:
         """(points, width, width), lower triangular: times its transpose it is a new group's covariance."""
-        root, remaining = np.zeros((len(values), self.width, self.width)), np.ones((len(values), self.width))
-        for (a, b), partial in zip(self.pairs, values[:, self.width :].T, strict=True):
-            root[:, b, a] = partial * np.sqrt(remaining[:, b])
-            remaining[:, b] *= np.maximum(1 - partial**2, 1e-14)
-        root[:, range(self.width), range(self.width)] = np.sqrt(remaining)
-        return root * values[:, : self.width, None]
+        root = np.zeros((len(values), self.width, self.width))
+        root[:, *np.tril_indices(self.width)] = _roots(self.width, np.ascontiguousarray(values))
+        return root
 
     def correlations(self, values: Floats) -> Floats:
         """(points, pairs)."""

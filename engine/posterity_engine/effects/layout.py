@@ -2,14 +2,44 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats, Indices
+from posterity_engine.compiled.arrays import Floats, Indices, IntegerMatrix, Matrix, MatrixIn, Vector
+from posterity_engine.compiled.intrinsics import invoke
+from posterity_engine.compiled.kernel import helper, kernel
 from posterity_engine.effects.group import GroupEffect
 from posterity_engine.formula.design import DesignRows
 from posterity_engine.formula.groups import UNSEEN
 from posterity_engine.linalg.rows import EffectRows
+
+
+class Recipe(NamedTuple):
+    """How a kernel turns hyperparameter values into `Layout.parameters`."""
+
+    steps: IntegerMatrix  # for each effect: its `precision`, and where its constants, values and parameters start
+    constants: Vector
+    leading: int
+    length: int
+
+
+@helper
+def fill_parameters(recipe: Recipe, values: Floats, out: Floats) -> None:
+    for j in range(recipe.leading):
+        out[j] = values[j]
+    out[-1] = 0.0
+    for k in range(len(recipe.steps)):
+        step = recipe.steps[k]
+        out[-1] += invoke(step[0], (recipe.constants[step[1] :], values[step[2] :], out[step[3] :]))
+
+
+@kernel
+def _all_parameters(recipe: Recipe, values: MatrixIn) -> Matrix:
+    out = np.empty((len(values), recipe.length))
+    for k in range(len(values)):
+        fill_parameters(recipe, values[k], out[k])
+    return out
 
 
 class Layout:
@@ -30,21 +60,25 @@ class Layout:
 
     def parameters(self, values: Floats) -> Floats:
         """What kernels take: the family's values, each effect's `precision`, and last half the log determinant."""
-        if not self.effects:
-            return values
-        parts = [effect.precision(own) for effect, own in self.split(values)]
-        half_log_determinant = np.sum([part[1] for part in parts], axis=0)
-        return np.hstack([values[:, : self.leading], *(part[0] for part in parts), half_log_determinant[:, None]])
+        return _all_parameters(self.recipe, values) if self.effects else values
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        steps, constants, value, parameter = [], [], self.leading, self.leading
+        for effect in self.effects:
+            steps.append([effect.precision.address, len(constants), value, parameter])
+            constants += effect.constants
+            value, parameter = value + effect.hyperparameter_count, parameter + int(effect.pattern()[2].max()) + 1
+        return Recipe(np.array(steps, np.int64).reshape(-1, 4), np.array(constants, float), self.leading, parameter + 1)
 
     @cached_property
     def prior_pattern(self) -> tuple[Indices, Indices]:
         """The `key` of each entry of the prior precision, and its value's place among the `parameters`."""
-        keys, places, taken = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)], self.leading
-        for effect, start in zip(self.effects, self.starts, strict=True):
+        keys, places = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
+        for effect, start, taken in zip(self.effects, self.starts, self.recipe.steps[:, 3], strict=True):
             rows, columns, which = effect.pattern()
             keys.append(self.key(rows + start, columns + start))
             places.append(which + taken)
-            taken += int(which.max()) + 1
         return np.concatenate(keys), np.concatenate(places)
 
     def key(self, a: Indices, b: Indices) -> Indices:

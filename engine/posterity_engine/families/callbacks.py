@@ -6,7 +6,7 @@ A kernel is compiled once for all families, and pays for one indirect call a blo
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from posterity_engine.compiled.arrays import Pointer
+from posterity_engine.compiled.arrays import BLOCK, Pointer
 from posterity_engine.compiled.kernel import Compiled, callback
 from posterity_engine.families.links import Link
 
@@ -57,12 +57,13 @@ def compile_loops(family: str, formulas: Formulas, link: Link) -> list[Compiled]
             out[i] = constant_of(y[i], extra[i], setting)
         return 0.0
 
-    def derivatives(
-        count: int, y: Pointer, extra: Pointer, eta: Pointer, parameters: Pointer, slope: Pointer, curvature: Pointer
-    ) -> float:
+    def derivatives(count: int, y: Pointer, extra: Pointer, eta: Pointer, parameters: Pointer, out: Pointer) -> float:
+        """`out` is (3, BLOCK): the log kernel, its slope and its curvature."""
         setting = settle(parameters)
         for i in range(count):
-            slope[i], curvature[i] = derivatives_of(y[i], extra[i], terms(eta[i]), setting)
+            response, known, at = y[i], extra[i], terms(eta[i])
+            out[i] = kernel_of(response, known, at, setting)
+            out[BLOCK + i], out[2 * BLOCK + i] = derivatives_of(response, known, at, setting)
         return 0.0
 
     def score(count: int, y: Pointer, extra: Pointer, eta: Pointer, parameters: Pointer, k: int, out: Pointer) -> float:

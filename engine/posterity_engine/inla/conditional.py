@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
-from posterity_engine.inla.points import FAILED, Points, Start, expand_quadratic, laplace_points, normal_points
+from posterity_engine.inla.points import FAILED, Points, Start, laplace_points, normal_points
 from posterity_engine.inla.problem import Gaussian, Problem
+from posterity_engine.inla.quadratic import normal_quadratic
 from posterity_engine.model.model import Model
 
 # Newton decrements: a mode that is then refined need not be as exact as one whose density is differenced.
@@ -40,18 +41,13 @@ class Conditional:
         """`origin` is a latent vector that fits the data well."""
         self.problem, self.layout, self.control = problem, model.layout, model.control
         slots = model.hyperparameter_slots
-        self._places = [place for place, each in enumerate(slots) if each and each.fixed is None]
+        self.places = [place for place, each in enumerate(slots) if each and each.fixed is None]
         self.free = [each for each in slots if each and each.fixed is None]
-        self._fixed = np.array([(each and each.fixed) or 1.0 for each in slots])
+        self.fixed = np.array([(each and each.fixed) or 1.0 for each in slots])
         self._rows = 0 if problem.likelihood.is_normal else len(problem.y)
         self._spent: list[float] = []
         if problem.likelihood.is_normal:
-            flat, none = np.zeros_like(problem.prior_root), np.zeros(0, np.int64)
-            field = problem.field._replace(prior_entry=none, prior_parameter=none)
-            scratch = Points.empty(problem, 1, 1, len(problem.y)).gaussian(0)._replace(mean=origin)
-            self._quadratic = expand_quadratic(
-                problem._replace(prior_root=flat, prior_target=flat, field=field), scratch
-            )
+            self.quadratic = normal_quadratic(problem, origin)
 
     @cached_property
     def work(self) -> float:
@@ -72,8 +68,8 @@ class Conditional:
 
     def values(self, ts: Floats) -> Floats:
         """Of every hyperparameter, for (points, free ones)."""
-        values = np.tile(self._fixed, (len(ts), 1))
-        for place, hyperparameter, t in zip(self._places, self.free, ts.T, strict=True):
+        values = np.tile(self.fixed, (len(ts), 1))
+        for place, hyperparameter, t in zip(self.places, self.free, ts.T, strict=True):
             values[:, place] = hyperparameter.value(t)
         return values
 
@@ -93,14 +89,13 @@ class Conditional:
 
     def _run(self, ts: Floats, start: Start, refine: bool, keep: bool) -> tuple[Floats, Floats, list[Points]]:
         values = self.values(ts)
-        with np.errstate(all="ignore"):
-            parameters = np.ascontiguousarray(self.layout.parameters(values))
+        parameters = self.layout.parameters(values)
 
         def run(piece: slice) -> Points:
             count = len(parameters[piece])
             out = Points.empty(self.problem, count, count if keep else 1, self._rows)
             if self.problem.likelihood.is_normal:
-                normal_points(self.problem, parameters[piece], self._quadratic, refine and keep, out)
+                normal_points(self.problem, parameters[piece], self.quadratic, refine and keep, out)
             else:
                 tolerance = _START_TOLERANCE if refine else _MODE_TOLERANCE
                 laplace_points(self.problem, parameters[piece], start, tolerance, refine, out)

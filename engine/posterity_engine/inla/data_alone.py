@@ -7,8 +7,8 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import FitError, listed, quoted
-from posterity_engine.inla.points import Points, Start, laplace_points, predictor, total_score
-from posterity_engine.inla.problem import Problem
+from posterity_engine.inla.points import Points, Start, laplace_points, total_score
+from posterity_engine.inla.problem import Problem, predictor
 from posterity_engine.model.model import Model
 
 # x is measured in large effects, so these are free of units. The ridge lets a diverging fit stop; along a direction

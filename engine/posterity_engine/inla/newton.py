@@ -21,15 +21,14 @@ _TRUSTED_GAIN = 1e-4
 def expand(problem: Problem, parameters: Floats, q: Gaussian, out: Expansion) -> float:
     """log p(latent, y) at q.mean, less its constants. Its expansion goes to `out`, and each row's to q's sites."""
     total = expand_prior(problem, parameters, q.mean, out)
-    work, scratch = np.empty((3, BLOCK)), np.empty((len(problem.design), BLOCK))
+    work, scratch = np.empty((4, BLOCK)), np.empty((len(problem.design), BLOCK))
     for start in range(0, len(problem.y), BLOCK):
         weight = problem.weight[start : start + BLOCK]
         count, y, extra = len(weight), problem.y[start:], problem.extra[start:]
-        eta, slope, curvature = work[0, :count], work[1, :count], work[2, :count]
+        eta, slope, curvature = work[3, :count], work[1, :count], work[2, :count]
         block_predictor(problem.design, problem.effects, problem.offset, start, q.mean, eta)
-        invoke(problem.likelihood.log_kernel, (count, y, extra, eta, parameters, slope))
-        total += dot(weight, slope)
-        invoke(problem.likelihood.derivatives, (count, y, extra, eta, parameters, slope, curvature))
+        invoke(problem.likelihood.derivatives, (count, y, extra, eta, parameters, work))
+        total += dot(weight, work[0])
         add_sites(problem, start, eta, slope, curvature, q, scratch, out)
     return total
 

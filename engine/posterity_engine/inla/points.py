@@ -8,19 +8,16 @@ import numpy as np
 from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, MatrixIn, Stack, Vector, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import allocating, helper, kernel
-from posterity_engine.inla.newton import expand, find_mode
+from posterity_engine.inla.newton import find_mode
 from posterity_engine.inla.problem import (
-    Expansion,
     Gaussian,
     Problem,
     empty_expansion,
-    expand_prior,
-    newton_step,
     total_log_constant,
 )
 from posterity_engine.inla.propagation import CONVERGED, DIVERGED, gather_local_skew, propagate
+from posterity_engine.inla.quadratic import Quadratic, condition, expand_scaled, log_normal_joint
 from posterity_engine.linalg.dense import dot
-from posterity_engine.linalg.rows import block_predictor
 from posterity_engine.linalg.sparse import empty_factor, select_inverse
 
 # How far a point got.
@@ -96,16 +93,6 @@ class Start(NamedTuple):
         return cls(mean, np.zeros(0), np.zeros(0))
 
 
-class Quadratic(NamedTuple):
-    """A normal likelihood with sigma = 1, expanded at `origin`. It gives every other sigma with no pass over rows."""
-
-    origin: Vector
-    expansion: Expansion
-    log_kernel: float
-    log_constant: float
-    rows: float
-
-
 @kernel
 def laplace_points(
     problem: Problem, parameters: MatrixIn, start: Start, tolerance: float, refine: bool, out: Points
@@ -153,64 +140,18 @@ def normal_points(
     problem: Problem, parameters: MatrixIn, quadratic: Quadratic, with_covariance: bool, out: Points
 ) -> None:
     """Exact, since the log likelihood is the quadratic over sigma²."""
-    field, unit, origin = problem.field, quadratic.expansion, quadratic.origin
+    field, unit = problem.field, quadratic.expansion
     at, factor = empty_expansion(len(unit.hessian), len(unit.cross), len(unit.entries)), empty_factor(field.structure)
     for k in range(len(parameters)):
-        q, sigma = _gaussian(out, k), parameters[k, 0]
-        precision = 1.0 / (sigma * sigma)
-        expand_prior(problem, parameters[k], origin, at)
-        _add(precision, unit.gradient, at.gradient)
-        _add(precision, unit.hessian.reshape(-1), at.hessian.reshape(-1))
-        _add(precision, unit.cross.reshape(-1), at.cross.reshape(-1))
-        _add(precision, unit.entries, at.entries)
-        spread = newton_step(field.structure, at, 0.0, factor, q, q.mean)
+        q = _gaussian(out, k)
+        expand_scaled(problem, parameters[k], quadratic, parameters[k, 0] ** -2, at)
+        spread = condition(problem, quadratic, at, factor, q)
         if math.isnan(spread) or problem.stop[0]:
             continue
         if with_covariance:
             select_inverse(field.structure, factor, q.covariance)
-        log_kernel = quadratic.log_kernel + _rise(problem, unit, q.mean)
-        _add(1.0, origin, q.mean)
-        log_likelihood = precision * log_kernel + quadratic.log_constant - quadratic.rows * math.log(sigma)
-        out.log_evidence[k] = log_likelihood + expand_prior(problem, parameters[k], q.mean, at) + spread
+        out.log_evidence[k] = log_normal_joint(problem, parameters[k], quadratic, q.mean, at.gradient) + spread
         out.status[k] = REFINED
-
-
-@helper
-def _add(factor: float, source: Floats, target: Floats) -> None:
-    for j in range(len(source)):
-        target[j] += factor * source[j]
-
-
-@helper
-def _rise(problem: Problem, at: Expansion, step: Floats) -> float:
-    """How much the quadratic rises over this step."""
-    size, total = len(at.hessian), dot(at.gradient, step)
-    for j in range(size):
-        total -= step[j] * (dot(at.hessian[j, :j], step) + 0.5 * at.hessian[j, j] * step[j])
-    for a in range(len(at.cross)):
-        for j in range(size):
-            total -= step[size + a] * at.cross[a, j] * step[j]
-    for entry in range(len(at.entries)):
-        a, b = size + problem.field.row[entry], size + problem.field.column[entry]
-        total -= at.entries[entry] * step[a] * step[b] * (0.5 if a == b else 1.0)
-    return total
-
-
-@kernel
-def expand_quadratic(problem: Problem, scratch: Gaussian) -> Quadratic:
-    """A normal likelihood at scratch.mean, for a `problem` with no prior."""
-    unit = np.ones(1)
-    at = empty_expansion(len(scratch.root), len(scratch.coupling), len(scratch.entries))
-    log_kernel = expand(problem, unit, scratch, at)
-    return Quadratic(scratch.mean, at, log_kernel, total_log_constant(problem, unit), problem.weight.sum())
-
-
-@kernel
-def predictor(problem: Problem, latent: VectorIn) -> Vector:
-    eta = np.empty(len(problem.y))
-    for start in range(0, len(eta), BLOCK):
-        block_predictor(problem.design, problem.effects, problem.offset, start, latent, eta[start : start + BLOCK])
-    return eta
 
 
 @kernel

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, Vector
+from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, Vector, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import allocating, helper
+from posterity_engine.compiled.kernel import allocating, helper, kernel
 from posterity_engine.errors import FitError
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.linalg.dense import add_weighted_gram, dot, invert_cholesky, log_diagonal, multiply, solve
-from posterity_engine.linalg.rows import EffectRows, add_block_effects, add_block_gradient
+from posterity_engine.linalg.rows import EffectRows, add_block_effects, add_block_gradient, block_predictor
 from posterity_engine.linalg.sparse import Factor, factorise, solve_sparse
 from posterity_engine.linalg.symbolic import Structure, analyse
 from posterity_engine.model.model import Model
@@ -138,19 +138,29 @@ def empty_expansion(size: int, effect_size: int, entries: int) -> Expansion:
 
 @helper
 def expand_prior(problem: Problem, parameters: Floats, latent: Floats, out: Expansion) -> float:
-    """Starts `out` as the prior's expansion, and returns its log density less the constants that θ does not move."""
-    size, field, gradient, total = len(problem.design), problem.field, out.gradient, 0.0
-    gradient[:], out.hessian[:], out.cross[:], out.entries[:] = 0.0, 0.0, 0.0, 0.0
+    """Starts `out` as the prior's expansion, and returns `log_prior`."""
+    out.hessian[:], out.cross[:], out.entries[:] = 0.0, 0.0, 0.0
+    for j in range(len(problem.design)):
+        out.hessian[j, j] = problem.prior_root[j] ** 2
+    for k in range(len(problem.field.prior_entry)):
+        out.entries[problem.field.prior_entry[k]] = parameters[problem.field.prior_parameter[k]]
+    return log_prior(problem, parameters, latent, out.gradient)
+
+
+@helper
+def log_prior(problem: Problem, parameters: Floats, latent: Floats, gradient: Floats) -> float:
+    """Of the latent vector, less the constants that θ does not move. Sets `gradient`."""
+    size, field, total = len(problem.design), problem.field, 0.0
+    for j in range(len(gradient)):
+        gradient[j] = 0.0
     for j in range(size):
         root = problem.prior_root[j]
         distance = root * latent[j] - problem.prior_target[j]
         total -= 0.5 * distance * distance
         gradient[j] = -root * distance
-        out.hessian[j, j] = root * root
     for k in range(len(field.prior_entry)):
         entry, value = field.prior_entry[k], parameters[field.prior_parameter[k]]
         a, b = size + field.row[entry], size + field.column[entry]
-        out.entries[entry] = value
         gradient[a] -= value * latent[b]
         gradient[b] -= value * latent[a] if a != b else 0.0
     if len(field.prior_entry):
@@ -199,7 +209,7 @@ def newton_step(structure: Structure, at: Expansion, ridge: float, factor: Facto
             for j in range(size):
                 right[a, j] = at.cross[a, j]
             right[a, size] = at.gradient[size + a]
-        solve_sparse(structure, factor, right, True)
+        solve_sparse(structure, factor, right, True, True)
         removed = np.empty((size, size + 1))
         multiply(at.cross, True, right, False, 0.0, removed)
         for j in range(size):
@@ -217,6 +227,14 @@ def newton_step(structure: Structure, at: Expansion, ridge: float, factor: Facto
             q.coupling[a, j] = right[a, j]
             step[size + a] -= right[a, j] * step[j]
     return half_log_determinant + log_diagonal(q.root)
+
+
+@kernel
+def predictor(problem: Problem, latent: VectorIn) -> Vector:
+    eta = np.empty(len(problem.y))
+    for start in range(0, len(eta), BLOCK):
+        block_predictor(problem.design, problem.effects, problem.offset, start, latent, eta[start : start + BLOCK])
+    return eta
 
 
 @allocating

@@ -17,6 +17,7 @@ _PLAIN, _TRANSPOSED, _UPPER, _RIGHT = map(ord, "NTUR")
 
 # The triangular routines do half the work of dgemm but start more slowly: they win from this many rows.
 _TRIANGULAR_FROM = 40
+_LAPACK_FROM = 12
 
 
 @inlined
@@ -70,12 +71,36 @@ def invert_cholesky(matrix: Floats, root: Floats) -> bool:
     for j in range(size):
         for k in range(size):
             root[j, k] = matrix[j, k] if k <= j else 0.0
+    if size < _LAPACK_FROM:
+        return _invert_small(root)
     info = np.zeros(1, np.int32)
     _dpotrf((_UPPER, size, root, size, info))
     if info[0] != 0:
         return False
     _dtrtri((_UPPER, _PLAIN, size, root, size, info))
     return math.isfinite(log_diagonal(root))
+
+
+@helper
+def _invert_small(root: Floats) -> bool:
+    """Row j of inverse(L) is found from the rows above it, which have already replaced the matrix's."""
+    for j in range(len(root)):
+        remaining = root[j, j]
+        for k in range(j - 1, -1, -1):  # row j of L
+            total = 0.0
+            for m in range(k + 1):
+                total += root[k, m] * root[j, m]
+            root[j, k] = total
+            remaining -= total * total
+        if not 0.0 < remaining < math.inf:
+            return False
+        root[j, j] = 1.0 / math.sqrt(remaining)
+        for m in range(j):
+            total = 0.0
+            for k in range(m, j):
+                total += root[j, k] * root[k, m]
+            root[j, m] = -total * root[j, j]
+    return True
 
 
 @helper

@@ -54,7 +54,7 @@ def _factorised(structure: Structure, entries: VectorIn) -> tuple[Factor, float]
 
 @kernel
 def _solve(structure: Structure, factor: Factor, right: Matrix, forward: bool) -> None:
-    solve_sparse(structure, factor, right, forward)
+    solve_sparse(structure, factor, right, forward, True)
 
 
 @kernel

@@ -119,13 +119,13 @@ def _copy(source: Floats, start: int, target: Floats, to: int, count: int) -> No
 
 
 @allocating
-def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: bool) -> None:
-    """right ← (L L')⁻¹ right, for a (size, any) matrix. Without the `forward` half it is L⁻ᵀ right, which turns
-    standard normal columns into draws with that covariance."""
+def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: bool, backward: bool) -> None:
+    """right ← (L L')⁻¹ right, for a (size, any) matrix. The `forward` half is L⁻¹. The `backward` half is L⁻ᵀ, which
+    turns standard normal columns into draws with that covariance."""
     order, first, _, row_start, rows, panel, _, tallest, widest = structure
     values, count, supernodes = factor.values, right.shape[1], len(first) - 1
     own, gathered = np.empty((2, widest, count)), np.empty((tallest if widest > 1 else 0, count))
-    for step in range(0 if forward else supernodes, 2 * supernodes):
+    for step in range(0 if forward else supernodes, 2 * supernodes if backward else supernodes):
         is_forward = step < supernodes
         s = step if is_forward else 2 * supernodes - 1 - step
         width, at, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]

@@ -1,5 +1,6 @@
 """The distributions that a prior can name. Their log densities work on NumPy arrays and inside kernels alike."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ _REAL_LINE, _HALF_LINE = (-math.inf, math.inf), (0.0, math.inf)
 
 @dataclass(frozen=True)
 class Distribution:
-    """Each function takes the parameters in the order of `parameters`."""
+    """Each function takes the parameters in the order of `parameters`; `log_density` ignores any more."""
 
     parameters: dict[str, str]
     log_density: Callable[..., Any]
@@ -27,7 +28,7 @@ class Distribution:
 
 
 @inlined
-def _normal(x: Any, mean: float, sd: float) -> Any:
+def _normal(x: Any, mean: float, sd: float, *_: float) -> Any:
     return -0.5 * ((x - mean) / sd) ** 2 - math.log(sd) - LOG_SQRT_2PI
 
 
@@ -38,47 +39,47 @@ def _student_t(x: Any, df: float, location: float, scale: float) -> Any:
 
 
 @inlined
-def _cauchy(x: Any, location: float, scale: float) -> Any:
+def _cauchy(x: Any, location: float, scale: float, *_: float) -> Any:
     return _student_t(x, 1.0, location, scale)
 
 
 @inlined
-def _laplace(x: Any, location: float, scale: float) -> Any:
+def _laplace(x: Any, location: float, scale: float, *_: float) -> Any:
     return -np.abs(x - location) / scale - math.log(2 * scale)
 
 
 @inlined
-def _uniform(x: Any, lower: float, upper: float) -> Any:
+def _uniform(x: Any, lower: float, upper: float, *_: float) -> Any:
     return 0.0 * x - math.log(upper - lower)
 
 
 @inlined
-def _gamma(x: Any, shape: float, rate: float) -> Any:
+def _gamma(x: Any, shape: float, rate: float, *_: float) -> Any:
     return shape * math.log(rate) - math.lgamma(shape) + (shape - 1) * np.log(x) - rate * x
 
 
 @inlined
-def _exponential(x: Any, rate: float) -> Any:
+def _exponential(x: Any, rate: float, *_: float) -> Any:
     return math.log(rate) - rate * x
 
 
 @inlined
-def _penalised_complexity(x: Any, upper: float, probability: float) -> Any:
+def _penalised_complexity(x: Any, upper: float, probability: float, *_: float) -> Any:
     return _exponential(x, -math.log(probability) / upper)
 
 
 @inlined
-def _lognormal(x: Any, meanlog: float, sdlog: float) -> Any:
+def _lognormal(x: Any, meanlog: float, sdlog: float, *_: float) -> Any:
     return _normal(np.log(x), meanlog, sdlog) - np.log(x)
 
 
 @inlined
-def _beta(x: Any, a: float, b: float) -> Any:
+def _beta(x: Any, a: float, b: float, *_: float) -> Any:
     return math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b) + (a - 1) * np.log(x) + (b - 1) * np.log1p(-x)
 
 
 @inlined
-def _flat(x: Any) -> Any:
+def _flat(x: Any, *_: float) -> Any:
     return 0.0 * x
 
 
@@ -156,3 +157,26 @@ DISTRIBUTIONS = {
     "flat": Distribution({}, _flat, sd=lambda: math.nan),
     "fixed": Distribution({"value": REAL}, _flat, sd=lambda value: 0.0),
 }
+
+
+def encode(name: str, arguments: tuple[float, ...]) -> list[float]:
+    """A distribution as the four numbers that `log_density` takes."""
+    return [float(list(DISTRIBUTIONS).index(name)), *arguments, 0.0, 0.0, 0.0][:4]
+
+
+def _or_earlier(earlier: Callable[..., Any], name: str) -> Callable[..., Any]:
+    density, code = DISTRIBUTIONS[name].log_density, list(DISTRIBUTIONS).index(name)
+
+    def choose(encoded: Any, x: Any) -> Any:
+        return density(x, encoded[1], encoded[2], encoded[3]) if encoded[0] == code else earlier(encoded, x)
+
+    choose.__qualname__ = f"_up_to_{name}"
+    return inlined(choose)
+
+
+@inlined
+def _unknown(encoded: Any, x: Any) -> Any:
+    return math.nan * x
+
+
+log_density = functools.reduce(_or_earlier, DISTRIBUTIONS, _unknown)  # (encoded, x)

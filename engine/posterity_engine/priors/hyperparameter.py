@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.compiled.kernel import inlined
 from posterity_engine.errors import listed, quoted
 from posterity_engine.families.family import Parameter
+from posterity_engine.priors.distributions import log_density
 from posterity_engine.priors.prior import Prior, refuse_prior
 
 # The quantity that has the prior's density: value^power, or its log.
@@ -18,9 +21,46 @@ _FAR = 100.0
 _AHEAD = 0.5 * np.arange(80)
 
 
+# A `law` is a hyperparameter as numbers, for kernels: its encoded prior, and then these. A power of 0 marks a
+# partial correlation, whose prior is a beta with the first argument as both shapes.
+LOWER, UPPER, _POWER, _IS_LOG, _LEAST, _MOST, _LOG_MASS, LAW_LENGTH = range(4, 12)
+
+
+@inlined
+def value_at(law: Floats, t: Any) -> Any:
+    if law[UPPER] == math.inf:
+        return law[LOWER] + np.exp(t)
+    return law[LOWER] + (law[UPPER] - law[LOWER]) * np.exp(-np.logaddexp(0.0, -t))
+
+
+@inlined
+def _log_jacobian(law: Floats, t: Any) -> Any:
+    if law[UPPER] == math.inf:
+        return t
+    return math.log(law[UPPER] - law[LOWER]) - t - 2.0 * np.logaddexp(0.0, -t)
+
+
+@inlined
+def _log_density_of_log(law: Floats, log_value: Any) -> Any:
+    log_quantity = law[_POWER] * log_value
+    quantity = log_quantity if law[_IS_LOG] else np.exp(log_quantity)
+    density = log_density(law, np.minimum(np.maximum(quantity, law[_LEAST]), law[_MOST])) - law[_LOG_MASS]
+    return density + math.log(abs(law[_POWER])) + (0.0 if law[_IS_LOG] else 1.0) * log_quantity
+
+
+@inlined
+def log_prior_at(law: Floats, t: Any) -> Any:
+    """The density of `t`."""
+    if law[_POWER] == 0.0:
+        return law[1] * (_log_jacobian(law, t) - math.log(2.0)) - law[_LOG_MASS]
+    log_value = np.log(value_at(law, t))
+    return _log_density_of_log(law, log_value) - log_value + _log_jacobian(law, t)
+
+
 class Hyperparameter:
     name: str
     prior: Prior
+    law: Floats
     lower: float
     upper: float
     is_sd = False
@@ -28,9 +68,7 @@ class Hyperparameter:
     fixed: float | None = None
 
     def value(self, t: Any) -> Any:
-        if self.upper == math.inf:
-            return self.lower + np.exp(t)
-        return self.lower + (self.upper - self.lower) * special.expit(t)
+        return value_at(self.law, t)
 
     def coordinate(self, value: float) -> float:
         """A `t` for this value, or just inside the prior's bounds if it lies beyond them."""
@@ -41,13 +79,11 @@ class Hyperparameter:
 
     def log_jacobian(self, t: Any) -> Any:
         """log of d value / dt."""
-        if self.upper == math.inf:
-            return t
-        return math.log(self.upper - self.lower) + special.log_expit(t) + special.log_expit(-t)
+        return _log_jacobian(self.law, t)
 
     def log_prior(self, t: Any) -> Any:
-        """The density of `t`."""
-        raise NotImplementedError
+        with np.errstate(all="ignore"):
+            return log_prior_at(self.law, t)
 
     def has_moment(self, power: float) -> bool:
         return True
@@ -65,10 +101,9 @@ class PartialCorrelation(Hyperparameter):
 
     def __init__(self, name: str, prior: Prior, width: int, level: int) -> None:
         self.name, self.prior = name, prior
-        self._shape = prior.arguments[0] + (width - 2 - level) / 2
-
-    def log_prior(self, t: Any) -> Any:
-        return self._shape * (special.log_expit(t) + special.log_expit(-t)) - special.betaln(self._shape, self._shape)
+        shape = prior.arguments[0] + (width - 2 - level) / 2
+        self.law = np.zeros(LAW_LENGTH)
+        self.law[[1, LOWER, UPPER, _LOG_MASS]] = shape, self.lower, self.upper, special.betaln(shape, shape)
 
 
 class PositiveParameter(Hyperparameter):
@@ -86,7 +121,10 @@ class PositiveParameter(Hyperparameter):
         self._power, self._is_log = quantities[self.prior.on]
         self.fixed = self._fixed_value() if prior.dist == "fixed" else None
         self.lower, self.upper = self._bounds()
-        self._log_mass = 0.0 if self._is_log else prior.distribution.log_mass_above_zero(*prior.arguments)
+        log_mass = 0.0 if self._is_log else prior.distribution.log_mass_above_zero(*prior.arguments)
+        low, high = self._support()
+        inside = math.nextafter(low, high), math.nextafter(high, low)
+        self.law = np.array([*prior.encoded, self.lower, self.upper, self._power, self._is_log, *inside, log_mass])
         # The density of log(value) falls as value^power towards 0, and as value^-power towards infinity.
         self.prior_powers = (math.inf, math.inf) if self.fixed else self._prior_powers()
         self.tail_powers = (self.prior_powers[0] + likelihood_powers[0], self.prior_powers[1] + likelihood_powers[1])
@@ -95,22 +133,9 @@ class PositiveParameter(Hyperparameter):
             reason = f"leaves the posterior improper: these data cannot rule out ever {side} values. Use a proper one."
             refuse_prior(self.name, reason, "improper_posterior")
 
-    def log_prior(self, t: Any) -> Any:
-        with np.errstate(all="ignore"):
-            log_value = np.log(self.value(t))
-            return self._log_density(log_value) - log_value + self.log_jacobian(t)
-
     def has_moment(self, power: float) -> bool:
         """Whether the posterior mean of value^power exists, with a margin: one that barely does cannot be computed."""
         return bool(self.tail_powers[power > 0] > abs(power) + 0.25)
-
-    def _log_density(self, log_value: Any) -> Any:
-        """The density of log(value)."""
-        log_quantity, (low, high) = self._power * log_value, self._support()
-        quantity = log_quantity if self._is_log else np.exp(log_quantity)
-        inside = np.minimum(np.maximum(quantity, math.nextafter(low, high)), math.nextafter(high, low))
-        density = self.prior.distribution.log_density(inside, *self.prior.arguments) - self._log_mass
-        return density + math.log(abs(self._power)) + (0.0 if self._is_log else log_quantity)
 
     def _support(self) -> tuple[float, float]:
         return self.prior.distribution.support(*self.prior.arguments)
@@ -133,6 +158,6 @@ class PositiveParameter(Hyperparameter):
 
     def _prior_powers(self) -> tuple[float, float]:
         with np.errstate(all="ignore"):
-            far = self._log_density(np.array([-_FAR, -_FAR - 1, _FAR, _FAR + 1]))
+            far = _log_density_of_log(self.law, np.array([-_FAR, -_FAR - 1, _FAR, _FAR + 1]))
             lower, upper = np.where(np.isfinite(far[1::2]), far[::2] - far[1::2], math.inf)
         return math.inf if self.lower > 0 else float(lower), math.inf if self.upper < math.inf else float(upper)

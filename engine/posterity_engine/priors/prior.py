@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from posterity_engine.errors import InputError, listed, quoted, suggestion
-from posterity_engine.priors.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL, Distribution
+from posterity_engine.priors.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL, Distribution, encode
 
 DEFAULT_SETS = ("weak", "inla", "flat")
 STATED = "request"
@@ -27,6 +27,10 @@ class Prior:
     @property
     def distribution(self) -> Distribution:
         return DISTRIBUTIONS[self.dist]
+
+    @property
+    def encoded(self) -> list[float]:
+        return encode(self.dist, self.arguments)
 
     def as_json(self) -> dict[str, Any]:
         """Always with its sd, so that a precision typed in place of a variance shows."""
