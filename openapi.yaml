@@ -419,6 +419,84 @@ paths:
       required: true
       schema:
         type: string
+  /v1/jobs/{job_id}/draws:
+    get:
+      parameters:
+      - in: query
+        name: offset
+        description: Rows to skip.
+        schema:
+          type: integer
+          default: 0
+          minimum: 0
+          maximum: 9007199254740992
+        required: false
+      - in: query
+        name: limit
+        description: For JSON, the default and the most is 10000. A download has every row by default.
+        schema:
+          type: integer
+          minimum: 1
+          maximum: 9007199254740992
+        required: false
+      - in: query
+        name: format
+        description: Overrides the Accept header.
+        schema:
+          type: string
+          enum:
+          - json
+          - csv
+          - parquet
+        required: false
+      - in: query
+        name: draws
+        description: How many to draw from an approximation; the default is 4000. Not for MCMC.
+        schema:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+        required: false
+      - in: query
+        name: effect
+        description: Adds a column for each level of this effect. An MCMC fit then gives its summarised draws.
+        schema:
+          type: array
+          items:
+            type: string
+        required: false
+        explode: true
+        style: form
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Draws'
+            text/csv:
+              schema:
+                type: string
+                format: binary
+            application/vnd.apache.parquet:
+              schema:
+                type: string
+                format: binary
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      summary: Joint draws of every coefficient and hyperparameter
+      description: The same request always gives the same draws.
+      tags:
+      - draws
+      operationId: readDraws
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
   /v1/datasets:
     post:
       responses:
@@ -542,6 +620,8 @@ tags:
   description: Fits, from request to result.
 - name: rows
   description: Per-row results of any length.
+- name: draws
+  description: Joint posterior draws.
 - name: datasets
   description: Tables that many fits can share.
 - name: health
@@ -638,12 +718,12 @@ components:
           type: integer
           minimum: 1
           maximum: 64
-          description: Number of chains.
+          description: The default is 4.
         warmup:
           type: integer
           minimum: 0
           maximum: 1000000
-          description: Warm-up iterations a chain.
+          description: Warm-up iterations a chain. By default up to 400, as the model needs.
         thin:
           type: integer
           minimum: 1
@@ -653,12 +733,12 @@ components:
           type: integer
           minimum: 1
           maximum: 10000000
-          description: Kept draws a chain.
+          description: Keep exactly this many draws a chain.
         min_ess:
           type: integer
           minimum: 1
           maximum: 10000000
-          description: Sample until every parameter has this effective sample size.
+          description: Sample until every bulk and tail ESS reaches this. The default is 1000.
       additionalProperties: false
     Predict:
       type: object
@@ -937,6 +1017,28 @@ components:
             type: number
             nullable: true
       additionalProperties: false
+    Errors:
+      type: object
+      properties:
+        mean:
+          type: number
+          description: Of the mean.
+          nullable: true
+        sd:
+          type: number
+          description: Of the sd.
+          nullable: true
+        quantiles:
+          type: object
+          description: Of each quantile.
+          additionalProperties:
+            type: number
+            nullable: true
+      required:
+      - mean
+      - quantiles
+      - sd
+      additionalProperties: false
     Marginal:
       type: object
       properties:
@@ -951,6 +1053,10 @@ components:
               type: number
         marginal:
           $ref: '#/components/schemas/Density'
+        mcse:
+          description: Monte Carlo standard errors, if it was sampled.
+          allOf:
+          - $ref: '#/components/schemas/Errors'
         mean:
           type: number
           description: Null if it does not exist.
@@ -986,6 +1092,10 @@ components:
               type: number
         marginal:
           $ref: '#/components/schemas/Density'
+        mcse:
+          description: Monte Carlo standard errors, if it was sampled.
+          allOf:
+          - $ref: '#/components/schemas/Errors'
         mean:
           type: number
           description: Null if it does not exist.
@@ -1149,6 +1259,34 @@ components:
       - waic
       - waic_se
       additionalProperties: false
+    Draws:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        columns:
+          type: object
+          description: 'On a page: chain, draw, and each coefficient and hyperparameter.'
+          additionalProperties:
+            type: array
+            items:
+              type: number
+              nullable: true
+      required:
+      - href
+      - rows
+      additionalProperties: false
     ColumnSummary:
       type: object
       properties:
@@ -1228,11 +1366,18 @@ components:
           items:
             type: number
             nullable: true
+        pareto_k:
+          type: array
+          description: 'For MCMC: of the row''s importance weights, before any repair.'
+          items:
+            type: number
+            nullable: true
         flag:
           type: array
           items:
             type: string
             enum:
+            - integrated
             - refitted
             - outlier
             - constant
@@ -1325,13 +1470,17 @@ components:
           $ref: '#/components/schemas/Criteria'
         diagnostics:
           type: object
-          description: The check of the approximation, and the rows refitted.
+          description: The check of the approximation, any reason to fall back, and how sampling went.
           additionalProperties: {}
         timing:
           type: object
           description: Seconds for each stage.
           additionalProperties:
             type: number
+        draws:
+          description: Where the joint draws are.
+          allOf:
+          - $ref: '#/components/schemas/Draws'
         observations:
           $ref: '#/components/schemas/Observations'
         predictions:
@@ -1346,6 +1495,7 @@ components:
       - coefficients
       - criteria
       - diagnostics
+      - draws
       - effect_marginals
       - effects
       - fixed

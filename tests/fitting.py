@@ -10,6 +10,7 @@ from posterity_engine.fit import fit as fit_model
 from posterity_engine.model.build import build_model
 from posterity_engine.model.request import FitRequest
 from posterity_engine.posterior.columns import nest
+from posterity_engine.sampler.settings import Settings
 from posterity_engine.tables.inline import from_columns
 from posterity_worker.store.database import encode
 
@@ -20,8 +21,9 @@ def table(columns):
     )
 
 
-def model(columns, formula, predict=None, threads=1, **fields):
-    return build_model(FitRequest(formula, **fields), table(columns), predict and table(predict), Control(threads))
+def model(columns, formula, predict=None, threads=1, mcmc=None, **fields):
+    request = FitRequest(formula, mcmc=Settings(**mcmc or {}), **fields)
+    return build_model(request, table(columns), predict and table(predict), Control(threads))
 
 
 def fit(columns, formula, **fields):

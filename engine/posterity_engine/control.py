@@ -17,13 +17,16 @@ Outcome = TypeVar("Outcome")
 
 # Below about this many multiplications, waking threads costs more than they save.
 THREADED_WORK = 3_000_000
+_BUDGET_PER_SECOND = 1e9 / 6  # a sixth of the time limit, on one core
 _THREAD_NAME = "posterity-fit"
 
 
 class Control:
-    def __init__(self, threads: int = 1, memory: float = math.inf) -> None:
+    def __init__(self, threads: int = 1, memory: float = math.inf, seconds: float = 3600.0) -> None:
         self.threads = threads
         self.memory = memory  # in bytes
+        # The work that `auto` may spend on sampling. It is counted, never timed, so that results repeat.
+        self.budget = _BUDGET_PER_SECOND * seconds
         self.stop_flag = np.zeros(1, np.int64)
         self.stage = "starting"
         self.fraction = 0.0
@@ -37,7 +40,7 @@ class Control:
 
     def report(self, stage: str, fraction: float) -> None:
         self.check()
-        self.stage, self.fraction = stage, fraction
+        self.stage, self.fraction = stage, max(fraction, self.fraction)
 
     def map(self, task: Callable[[Item], Outcome], items: Sequence[Item], work: float) -> Iterator[Outcome]:
         """Run `task` on each item, in order. Callers fix the items, so the thread count never changes a number."""

@@ -6,17 +6,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from posterity_engine.assess.answer import Answer, approximated, sampled
 from posterity_engine.assess.criteria import criteria
-from posterity_engine.assess.leave_one_out import repair
 from posterity_engine.assess.observations import is_reported, observations
-from posterity_engine.assess.reliability import check_approximation
+from posterity_engine.assess.reliability import check_approximation, unreliable
 from posterity_engine.assess.rows import assess_rows
 from posterity_engine.assess.warnings import model_warnings, row_warnings
+from posterity_engine.errors import FitError, listed
 from posterity_engine.inla.approximate import approximate
+from posterity_engine.mcmc.sample import expected_work, model_density, sample_model
+from posterity_engine.mcmc.stand_ins import rough_approximation
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import as_table
 from posterity_engine.posterior.effects import effect_marginals, effect_tables
-from posterity_engine.posterior.parameters import describe_coefficients, describe_fixed, describe_hyperparameters
+from posterity_engine.posterior.parameters import describe_fixed
 from posterity_engine.posterior.posterior import Posterior
 from posterity_engine.posterior.predict import predict
 
@@ -29,6 +32,7 @@ class Fit:
     tables: dict[str, pa.Table]  # those of ROW_TABLES that the request gives rise to
     effects: dict[str, pa.Table]
     posterior: Posterior
+    draws: pa.Table | None  # every kept draw, if it was sampled
 
 
 class _Stopwatch:
@@ -38,31 +42,23 @@ class _Stopwatch:
 
     def lap(self, stage: str) -> None:
         last, self._last = self._last, time.perf_counter()
-        self.seconds[stage] = self._last - last
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + self._last - last
 
 
 def fit(model: Model) -> Fit:
-    control, request, watch = model.control, model.request, _Stopwatch()
-    approximation = approximate(model)
-    posterior = approximation.posterior
-    watch.lap("approximation")
-
-    control.report("assessing rows", 0.6)
-    rows = assess_rows(model, approximation)
-    control.report("refitting influential rows", 0.85)
-    flags, refits = repair(model, approximation, rows)
-    check, doubts = check_approximation(model, approximation, rows)
-    totals = criteria(rows, approximation.problem.weight)
-    rows, flags = (
-        {name: approximation.in_model_order(rows[name]) for name in rows if is_reported(name)},
-        approximation.in_model_order(flags),
-    )
+    watch, choice = _Stopwatch(), dict[str, Any](approximation=None, fallback_reason=None)
+    answer = _answer(model, watch, choice)
+    model, approximation, posterior = answer.model, answer.approximation, answer.posterior
+    control, request = model.control, model.request
+    totals, flags = criteria(answer.rows, approximation.problem.weight), approximation.in_model_order(answer.flags)
+    rows = {name: approximation.in_model_order(values) for name, values in answer.rows.items() if is_reported(name)}
     watch.lap("observations")
 
     control.report("predicting", 0.85)
-    imputed = predict(posterior, model.imputed_rows, request.quantiles, control) if model.imputed_rows else None
-    new = model.predict_rows
-    predicted = predict(posterior, new, request.quantiles, control, request.predict_groups) if new else None
+    imputed, predicted = (
+        predict(posterior, new, request.quantiles, control, groups, request.seed) if new else None
+        for new, groups in ((model.imputed_rows, "conditional"), (model.predict_rows, request.predict_groups))
+    )
     tables = {"observations": observations(model, rows, flags, imputed)}
     if predicted:
         tables["predictions"] = as_table(predicted)
@@ -70,20 +66,56 @@ def fit(model: Model) -> Fit:
         tables["imputations"] = as_table({"row": model.roles.imputed + 1, **imputed})
     watch.lap("predictions")
 
-    evidence = approximation.log_marginal_likelihood() if model.has_proper_prior else None
     result = {
-        "warnings": [*doubts, *model_warnings(model, approximation), *model.notices, *row_warnings(model, flags)],
-        "method": "inla",
+        "warnings": [
+            *answer.warnings,
+            *model_warnings(model, approximation),
+            *model.notices,
+            *row_warnings(model, flags),
+        ],
+        "method": answer.method,
         "seed": request.seed,
         "model": model.as_json(),
-        "coefficients": describe_coefficients(model, posterior),
-        "hyperparameters": describe_hyperparameters(model, posterior),
+        **answer.parameters,
         "fixed": describe_fixed(model),
         "effect_marginals": effect_marginals(model, posterior),
-        "criteria": {**totals, "log_marginal_likelihood": evidence},
-        "diagnostics": {"approximation": check, "refitted_rows": refits},
+        "criteria": {**totals, "log_marginal_likelihood": answer.log_marginal_likelihood},
+        "diagnostics": choice | answer.diagnostics,
         "timing": watch.seconds,
     }
     effects = effect_tables(model, posterior)
     watch.lap("summaries")
-    return Fit(result, tables, effects, posterior)
+    return Fit(result, tables, effects, posterior, answer.draws)
+
+
+def _answer(model: Model, watch: _Stopwatch, choice: dict[str, Any]) -> Answer:
+    """By the method that the request and the check call for. `choice` gets the check, and any reason to fall back."""
+    method, control, approximation = model.request.method, model.control, None
+    if method == "auto" and model.other_priors:
+        names = [model.names[j] for j in model.other_priors]
+        choice["fallback_reason"] = f"the prior on {listed(names, 5)} is not normal"
+    elif method != "mcmc":
+        try:
+            approximation = approximate(model)
+        except FitError as error:
+            if method == "inla" or error.code != "no_convergence":
+                raise
+            choice["fallback_reason"] = "the approximation found no mode"
+    if approximation is None:
+        model, approximation = rough_approximation(model)
+        density = model_density(model, approximation)
+    else:
+        watch.lap("approximation")
+        control.report("assessing rows", 0.3)
+        rows = assess_rows(model, approximation, until=0.85 if method == "inla" else 0.4)
+        check = choice["approximation"] = check_approximation(model, approximation, rows)
+        if check["reliable"] or method == "inla":
+            return approximated(model, approximation, rows, unreliable(check, could_sample=True))
+        density = model_density(model, approximation)
+        if expected_work(density, model.request.mcmc) > control.budget:
+            return approximated(model, approximation, rows, unreliable(check, could_sample=False))
+        choice["fallback_reason"] = check["reason"]
+    watch.lap("approximation")
+    sampling = sample_model(model, approximation, density, until=0.75)
+    watch.lap("sampling")
+    return sampled(sampling)

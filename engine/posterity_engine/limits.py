@@ -7,5 +7,6 @@ COEFFICIENTS = 5_000
 HYPERPARAMETERS = 64
 EFFECT_MARGINALS = 1_000
 DESIGN_CELLS = 400_000_000  # rows times coefficients
+DRAW_CELLS = 100_000_000  # kept draws times coefficients and hyperparameters
 FORMULA_CHARACTERS = 10_000
 FORMULA_DEPTH = 50

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from posterity_engine.fit import fit
 from posterity_engine.model.build import build_model
 from posterity_engine.model.model import Model
 from posterity_engine.model.request import FitRequest
+from posterity_engine.sampler.settings import Settings
 from posterity_engine.tables.inline import from_columns
 
 _SECONDS_BETWEEN_REPORTS = 4.0
@@ -58,5 +60,6 @@ def warm_up(report: Callable[[str], None]) -> None:
     compile_kernels(report)
     for compiled in registry:
         compiled.load()
-    for model in example_models():
+    for model in (models := example_models()):
         fit(model)
+    fit(replace(models[-1], request=replace(models[-1].request, method="mcmc", mcmc=Settings(1, 10, draws=10))))

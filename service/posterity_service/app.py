@@ -11,7 +11,7 @@ from werkzeug.routing import BaseConverter
 
 from posterity_engine.errors import quoted
 from posterity_service.problems import PROBLEM_TYPE, HttpError, register_problems
-from posterity_service.routes import datasets, docs, health, jobs, rows
+from posterity_service.routes import datasets, docs, draws, health, jobs, rows
 from posterity_service.schemas.resources import ProblemSchema
 from posterity_service.waiting import Waiters
 from posterity_service.web import Service
@@ -58,7 +58,7 @@ def _routes() -> Flask:
     api = _Api(
         app, spec_kwargs={"title": "Posterity", "version": health.VERSION, "openapi_version": "3.0.3", "info": about}
     )
-    for module in (jobs, rows, datasets, health):
+    for module in (jobs, rows, draws, datasets, health):
         api.register_blueprint(module.blueprint)
     app.register_blueprint(docs.blueprint)
     register_problems(app)

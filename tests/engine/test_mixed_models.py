@@ -17,8 +17,8 @@ from posterity_engine.errors import FitError
 from posterity_engine.families import FAMILIES
 from posterity_engine.fit import fit as fit_model
 from posterity_engine.model.new_rows import read_new_rows
-from posterity_engine.posterior.posterior import Posterior
 from posterity_engine.posterior.predict import predict
+from posterity_engine.posterior.stored import from_table, to_table
 from posterity_engine.tables.columns import Selection
 
 
@@ -178,7 +178,7 @@ def test_groups_are_conditioned_on_set_to_zero_or_integrated_out(data, family):
 def test_every_family_predicts_its_fitted_rows_from_a_stored_posterior(data, family):
     data["y"] = data["count"] > 2 if family == "binomial" else data["count"] + (family == "gamma")
     outcome = fit_model(model(data, "y ~ x + offset(0.1 * z) + (x | a) + (1 | b)", family=family))
-    stored = Posterior.from_table(outcome.posterior.to_table())
+    stored = from_table(to_table(outcome.posterior))
     rows = read_new_rows(stored.design, Selection(table(data), "data", np.array([40, 7])), stored.family, None)
     for name, values in predict(stored, rows, [0.025, 0.5, 0.975], Control()).items():
         if name.startswith("expected"):

@@ -10,8 +10,8 @@ from posterity_engine.errors import FitError
 from posterity_engine.families import FAMILIES
 from posterity_engine.fit import fit as fit_model
 from posterity_engine.model.new_rows import read_new_rows
-from posterity_engine.posterior.posterior import Posterior
 from posterity_engine.posterior.predict import predict
+from posterity_engine.posterior.stored import from_table, to_table
 from posterity_engine.tables.columns import Selection
 
 FORMULA = "y ~ poly(x, 2) + scale(log(z)) * f + offset(0.1 * log(E))"
@@ -137,7 +137,7 @@ def test_the_thread_count_changes_no_number(family, rng):
 def test_a_stored_posterior_predicts_without_its_data(family, rng):
     data, new = simulate(family, rng), simulate(family, rng, 5)
     outcome = fit_model(model(data, FORMULA, family=family, predict=new))
-    stored = Posterior.from_table(outcome.posterior.to_table())
+    stored = from_table(to_table(outcome.posterior))
     rows = read_new_rows(stored.design, Selection(table(new), "data"), stored.family, None)
     for name, values in predict(stored, rows, [0.025, 0.5, 0.975], Control()).items():
         assert_array_equal(values, outcome.tables["predictions"][name])

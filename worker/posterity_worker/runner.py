@@ -16,15 +16,16 @@ from posterity_engine.errors import FitError, PosterityError
 from posterity_engine.fit import fit
 from posterity_engine.model.build import build_model
 from posterity_engine.model.request import FitRequest
+from posterity_engine.posterior.stored import to_table
 from posterity_worker.settings import Settings
 from posterity_worker.signals import Signals
 from posterity_worker.store import Store
 from posterity_worker.store.leases import LeaseLostError
+from posterity_worker.store.tables import DRAWS, POSTERIOR
 from posterity_worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-POSTERIOR = "posterior"  # the name of the stored table
 _LARGE_JOB_SECONDS = 2.0
 
 
@@ -44,7 +45,7 @@ class Runner:
             self.store.leases.fail(job, error.as_json())
             self.signals.job_ended(job_id)
 
-        control = Control(self.settings.threads, self.settings.job_megabytes * 2**20)
+        control = Control(self.settings.threads, self.settings.job_megabytes * 2**20, self.settings.job_seconds)
         with contextlib.suppress(LeaseLostError), Watchdog(self.store.leases, self.settings, job, control, fail) as dog:
             try:
                 self.store.leases.succeed(job, *self._fit(job, control))
@@ -71,8 +72,9 @@ class Runner:
         # An effect's name is the user's text, so its table goes by a number.
         stored_as = {name: f"effect {number}" for number, name in enumerate(outcome.effects)}
         tables = {stored_as[name]: table for name, table in outcome.effects.items()}
+        draws = {} if outcome.draws is None else {DRAWS: outcome.draws}
         result = {**outcome.result, "effects": stored_as, "timing": timing}
-        return result, {**outcome.tables, **tables, POSTERIOR: outcome.posterior.to_table()}
+        return result, {**outcome.tables, **tables, POSTERIOR: to_table(outcome.posterior), **draws}
 
 
 def _release_memory() -> None:

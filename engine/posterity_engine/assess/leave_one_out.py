@@ -1,17 +1,14 @@
 """Repairs the CPO and PIT of rows that the cavities cannot be trusted for, and flags each row."""
 
 import numpy as np
-import pyarrow as pa
 
 from posterity_engine.assess.cavities import predictive_cdf
+from posterity_engine.assess.flags import NO_FLAG, REFITTED, UNDEFINED, UNRELIABLE, flag_unusual
 from posterity_engine.errors import FitError
 from posterity_engine.inla.approximate import Approximation, without_row
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns
 from posterity_engine.posterior.latent import project
-
-FLAGS = ["refitted", "outlier", "constant", "unreliable", "undefined"]
-NO_FLAG, REFITTED, OUTLIER, CONSTANT, UNRELIABLE, UNDEFINED = range(-1, len(FLAGS))
 
 # Estimated errors in log CPO: above the first a row is refitted if that is nearly free, above the second it must be.
 _REFITTED_ERROR, _TRUSTED_ERROR = 0.07, 0.1
@@ -19,8 +16,6 @@ _REFITTED_ERROR, _TRUSTED_ERROR = 0.07, 0.1
 # whole fit, as a miscoded value does, is refitted whatever it takes.
 _REFIT_BUDGET, _SPARE_WORK, _LEAST_WORK = 1e9, 1e7, 3e6
 _FRESH_SHARE = 0.15  # of the fit's own work: a fresh refit wants only p(y), and has the stronger claim
-# A row is an outlier when a true model would give so extreme a one in under this share of data sets.
-_OUTLIER_CHANCE = 1e-3
 
 
 def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray, int]:
@@ -35,7 +30,7 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray,
     spent, refits = 0.0, 0
     for row in doubtful[np.lexsort((log_cpo[doubtful], -np.minimum(error[doubtful], 0.9)))]:
         same_points = bool(rows["coverage_error"][row] < 0.5 * _REFITTED_ERROR and error[row] < 1)
-        spent += max(fit.point_work * len(fit.points) if same_points else fit.work * _FRESH_SHARE, _LEAST_WORK)
+        spent += max(fit.conditional.work * len(fit.points) if same_points else fit.work * _FRESH_SHARE, _LEAST_WORK)
         if spent > (_SPARE_WORK if flags[row] == NO_FLAG else _REFIT_BUDGET) and (refits or same_points):
             break
         refits += 1
@@ -45,11 +40,7 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray,
         except FitError:  # the posterior is improper without this row
             model.control.check()
             log_cpo[row], pit[row], flags[row] = np.nan, np.nan, UNDEFINED
-    upper_tail = 1 - pit + np.exp(log_cpo) if model.family.is_discrete else 1 - pit
-    is_outlier = np.minimum(pit, upper_tail) < _OUTLIER_CHANCE / (2 * fit.problem.weight.sum())
-    flags[is_outlier & (flags < OUTLIER)] = OUTLIER
-    is_constant = (rows["variance_log"] == 0) & (np.abs(log_cpo - rows["plug_in"]) < 1e-9)
-    flags[is_constant] = CONSTANT
+    flag_unusual(model.family, rows, fit.problem.weight, flags)
     return flags, refits
 
 
@@ -58,13 +49,7 @@ def _refit(model: Model, fit: Approximation, row: int, same_points: bool) -> tup
     problem, own = fit.problem, slice(row, row + 1)
     refit = without_row(model, fit, row, same_points)
     lattice, latent = refit.lattice, refit.latent
-    predictor = project(
-        latent, problem.design[:, own].copy(), problem.effects.piece(own), problem.offset[own]
-    ).marginals
+    predictor = project(latent, *problem.rows(own)).marginals
     parameters = np.array([point.values for point in lattice.points])
     pit = predictive_cdf(problem.likelihood, parameters, problem.y[row], problem.extra[row], predictor)
     return fit.lattice.log_evidence - lattice.log_evidence, min(max(pit, 0.0), 1.0)
-
-
-def flag_column(flags: np.ndarray) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(pa.array(flags, mask=flags == NO_FLAG), pa.array(FLAGS))

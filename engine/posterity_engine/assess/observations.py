@@ -3,14 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from posterity_engine.assess.leave_one_out import NO_FLAG, flag_column
+from posterity_engine.assess.flags import NO_FLAG, flag_column
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns, as_table
 
 
 def is_reported(name: str) -> bool:
     """Of the columns of `assess_rows`."""
-    return name.startswith("fitted.") or name in ("residual", "pearson_residual", "log_cpo", "pit")
+    return name.startswith("fitted.") or name in ("residual", "pearson_residual", "log_cpo", "pit", "pareto_k")
 
 
 def observations(model: Model, rows: Columns, flags: np.ndarray, imputed: Columns | None) -> pa.Table:

@@ -19,7 +19,7 @@ _LARGEST_WIDENING_NOT_CONCAVE = 0.05
 _LARGEST_LOCAL_WIDENING = 0.025
 
 
-def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tuple[dict[str, Any], list[Notice]]:
+def check_approximation(model: Model, fit: Approximation, rows: Columns) -> dict[str, Any]:
     weight = fit.posterior.latent.weight
     coefficient_skew = np.abs(weight @ fit.posterior.coefficients.skew)
     skew = float(max(coefficient_skew.max(), np.abs(rows["predictor_skew"]).max()))
@@ -37,7 +37,7 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tupl
         reason = "the groups are too small for their effects to be nearly normal"
     elif isinstance(fit.lattice, Cloud) and not fit.lattice.is_resolved:
         reason = "the joint posterior of the hyperparameters is too thin to follow (centre any slope's variable)"
-    check = {
+    return {
         "reliable": reason is None,
         "reason": reason,
         "largest_skewness": skew,
@@ -47,8 +47,14 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> tupl
         "integration_efficiency": efficiency,
         "points": len(fit.lattice.points),
     }
-    detail = (
-        f"The approximation may be inaccurate, chiefly in the tails: {reason}. More informative priors, or fewer "
-        "terms for these data, usually mend it."
+
+
+def unreliable(check: dict[str, Any], could_sample: bool) -> list[Notice]:
+    """The warning for an approximation that is returned whatever its check says."""
+    advice = (
+        "Set `method` to 'auto' and it is sampled instead."
+        if could_sample
+        else "Sampling it would take more than this job's budget: set `method` to 'mcmc' to try regardless."
     )
-    return check, [Notice(code="approximation_unreliable", detail=detail)] if reason else []
+    detail = f"The approximation may be inaccurate, chiefly in the tails: {check['reason']}. {advice}"
+    return [] if check["reliable"] else [Notice(code="approximation_unreliable", detail=detail)]

@@ -7,30 +7,25 @@ from posterity_engine.compiled.arrays import Floats
 from posterity_engine.inla.approximate import Approximation
 from posterity_engine.inla.cloud import Cloud
 from posterity_engine.model.model import Model
-from posterity_engine.model.response import Response
 from posterity_engine.posterior.columns import Columns, gather
 from posterity_engine.posterior.latent import project
 from posterity_engine.posterior.predict import expected_columns
 from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOISE_VARIANCE
 
 
-def assess_rows(model: Model, fit: Approximation) -> Columns:
+def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
     """`cavity_error` and `coverage_error` estimate the error of `log_cpo`.
 
     `mean_log`, `variance_log`, `log_mean` and `plug_in` are of the row's likelihood, for the criteria.
     """
     posterior, problem = fit.posterior, fit.problem
     likelihood, parameters, weight = posterior.likelihood, posterior.parameters, posterior.latent.weight
-    observed, is_edge, medians = (
-        Response(problem.y, problem.extra, problem.weight).observed(model.family),
-        _is_edge(fit),
-        _medians(model, fit),
-    )
+    is_edge, medians = _is_edge(fit), _medians(model, fit)
     plain = None if fit.plain_root is None else posterior.latent.without_skew_rows()._replace(root=fit.plain_root)
 
     def of_piece(piece: slice) -> Columns:
         y, extra = problem.y[piece], problem.extra[piece]
-        rows = np.ascontiguousarray(problem.design[:, piece]), problem.effects.piece(piece), problem.offset[piece]
+        rows = problem.rows(piece)
         projection = project(posterior.latent, *rows)
         predictor = projection.marginals
         fitted, moments = expected_columns("fitted", posterior, predictor, extra, model.request.quantiles)
@@ -49,15 +44,21 @@ def assess_rows(model: Model, fit: Approximation) -> Columns:
         with np.errstate(all="ignore"):
             return {
                 **fitted,
-                "residual": observed[piece] - moments[FITTED_MEAN],
-                "pearson_residual": (y - moments[NEW_MEAN]) / np.sqrt(moments[NOISE_VARIANCE]),
+                **residuals(model, y, extra, moments),
                 "plug_in": cavities.log_likelihoods(likelihood, medians, y, extra, weight @ predictor.mean),
                 "predictor_skew": weight @ predictor.skew,
                 **_integrate(terms, weight, is_edge),
             }
 
     work = len(problem.y) * len(weight) * 500
-    return gather(of_piece, model.rows.pieces(len(weight)), len(problem.y), model.control, work)
+    return gather(of_piece, model.rows.pieces(len(weight)), len(problem.y), model.control, work, until)
+
+
+def residuals(model: Model, y: Floats, extra: Floats, moments: Floats) -> Columns:
+    """From `response_moments`. A row of no trials has none."""
+    observed = y / extra if model.family.counts_successes else y
+    pearson = (y - moments[NEW_MEAN]) / np.sqrt(moments[NOISE_VARIANCE])
+    return {"residual": observed - moments[FITTED_MEAN], "pearson_residual": pearson}
 
 
 def _integrate(terms: Floats, weight: Floats, is_edge: Floats | None) -> Columns:

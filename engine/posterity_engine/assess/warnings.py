@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from posterity_engine.assess.leave_one_out import OUTLIER, UNDEFINED, UNRELIABLE
+from posterity_engine.assess.flags import OUTLIER, UNDEFINED, UNRELIABLE
 from posterity_engine.errors import Notice, listed, quoted, row_name
 from posterity_engine.inla.approximate import Approximation
 from posterity_engine.inla.cloud import Cloud
@@ -60,14 +60,29 @@ def _coefficient_conflicts(model: Model, fit: Approximation) -> Iterator[str]:
     else:
         distance = loadings @ alone.x + prior.root @ basis.shift - prior.target
         score = np.abs(distance) / np.sqrt(1 + np.square(loadings @ alone.covariance_root).sum(axis=1))
+    yield from _bound_conflicts(model, fit)
     for row in np.argsort(-score)[:10]:
-        if score[row] > _CONFLICT_SDS:
-            j = np.flatnonzero(prior.is_normal)[row]
+        j = np.flatnonzero(prior.is_normal)[row]
+        if score[row] > _CONFLICT_SDS and j not in model.other_priors:
             mean, sd = prior.echoes[j]["mean"], prior.echoes[j]["sd"]
             yield (
                 f"The prior on {quoted(model.names[j])} has mean {mean:.4g} and sd {sd:.4g}, but the data alone put it "
                 f"near {mean + sd * distance[row]:.4g}."
             )
+
+
+def _bound_conflicts(model: Model, fit: Approximation) -> Iterator[str]:
+    """A stand-in holds its coefficient at the bound, so its pull there measures how hard the data push."""
+    if not model.other_priors:
+        return
+    mean, covariance = fit.posterior.latent.moments_of_x()
+    for j, prior in list(model.other_priors.items())[:100]:
+        (centre, sd), loading, (lower, upper) = model.stand_ins[j], model.basis.transform[j], prior.support
+        estimate, from_data = model.basis.shift[j] + loading @ mean, 1 / (loading @ covariance @ loading) - sd**-2
+        if from_data * sd**2 > 1e-6:
+            alone = estimate + (estimate - centre) / sd**2 / from_data
+            if max(lower - alone, alone - upper) * np.sqrt(from_data) > _CONFLICT_SDS:
+                yield f"The prior on {quoted(model.names[j])} rules out {alone:.4g}, where the data alone put it."
 
 
 def _hyperparameter_conflicts(model: Model, fit: Approximation) -> Iterator[str]:

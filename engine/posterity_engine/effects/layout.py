@@ -52,6 +52,15 @@ class Layout:
         for index in sorted(range(len(effects)), key=lambda index: -effects[index].level_count):
             self.starts[index], self.size = self.size, self.size + effects[index].size
 
+    @cached_property
+    def places(self) -> dict[str, Indices]:
+        """For each effect's name, where its levels are in u."""
+        return {
+            name: np.arange(start + column, start + effect.size, effect.width)
+            for effect, start in zip(self.effects, self.starts, strict=True)
+            for column, name in enumerate(effect.names)
+        }
+
     def split(self, values: Floats) -> Iterator[tuple[GroupEffect, Floats]]:
         start = self.leading
         for effect in self.effects:
@@ -64,7 +73,7 @@ class Layout:
 
     @cached_property
     def recipe(self) -> Recipe:
-        steps, constants, value, parameter = [], [], self.leading, self.leading
+        steps, constants, value, parameter = [], list[float](), self.leading, self.leading
         for effect in self.effects:
             steps.append([effect.precision.address, len(constants), value, parameter])
             constants += effect.constants

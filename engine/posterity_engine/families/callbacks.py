@@ -36,6 +36,7 @@ class Likelihood(NamedTuple):
     score: int
     moments: int
     cdf: int
+    parameter_count: int
     bend: float  # 1 / the distance over which the log density stops being quadratic in the predictor
     is_normal: bool  # y is normal around the predictor, with sd parameters[0] * extra
 

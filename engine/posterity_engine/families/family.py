@@ -91,4 +91,6 @@ class Family:
         """Loads the compiled loops."""
         bend = 1 / (link.unit or math.inf)
         is_normal = self.normal_under_identity and link is IDENTITY
-        return Likelihood._make([*(loop.address for loop in self._loops[link.name]), bend, is_normal])
+        return Likelihood._make(
+            [*(loop.address for loop in self._loops[link.name]), len(self.parameters), bend, is_normal]
+        )

@@ -20,20 +20,21 @@ from posterity_engine.linalg.rows import EffectRows
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.latent import Latent, project
 from posterity_engine.posterior.mixture import Mixture
-from posterity_engine.posterior.posterior import Posterior
+from posterity_engine.posterior.posterior import ApproximatePosterior
+from posterity_engine.posterior.reported import Reported
 
 
 @dataclass(frozen=True)
 class Approximation:
     """The posterior, with the working state that assessing it needs."""
 
-    posterior: Posterior
+    posterior: ApproximatePosterior
+    conditional: Conditional
     problem: Problem
     order: Indices | None  # the model's row at each of the problem's, if they differ
     alone: DataAlone
     lattice: Lattice
     work: float  # about how many multiplications it took
-    point_work: float  # and one point
     # For each of the posterior's points, which are those of the lattice that matter:
     points: list[Point]
     plain_root: Floats | None
@@ -51,14 +52,15 @@ class Approximation:
         return self.lattice.log_evidence + float(np.log(self.problem.prior_root).sum())
 
 
-def approximate(model: Model) -> Approximation:
+def approximate(model: Model, is_rough: bool = False) -> Approximation:
+    """A rough one is only a guide for sampling: it takes less care, and makes do where no mode is found."""
     model.control.report("building the design", 0.05)
     problem, keys = pose(model)
     problem, order = by_group(problem)
-    model.control.report("finding the mode", 0.15)
+    model.control.report("finding the mode", 0.1)
     alone = fit_data_alone(model, problem.without_effects())
-    model.control.report("integrating", 0.3)
-    conditional, corrected = _integrate(model, problem, alone, for_evidence=False)
+    model.control.report("integrating", 0.2)
+    conditional, corrected = integrate_all(model, problem, alone, is_rough=is_rough)
     lattice, latent = corrected.lattice, corrected.latent
     # A point in the far tail can still matter to a variance.
     spread = lattice.weight * np.square(latent.root).sum(axis=(1, 2))
@@ -67,11 +69,12 @@ def approximate(model: Model) -> Approximation:
     latent = (latent if len(kept) == len(spread) else latent.at(kept))._replace(weight=weight)
     # How many moments each sd has bounds those of anything with a flat prior, and sigma's those of a new observation.
     moments = {each: sum(map(each.has_moment, (1, 2))) for each in conditional.free if each.is_sd}
-    posterior = Posterior(
+    posterior = ApproximatePosterior(
         design=model.design,
         family=model.family,
         link=model.link,
         layout=model.layout,
+        reported=Reported.of(model),
         keys=keys,
         shift=model.basis.shift,
         transform=model.basis.transform,
@@ -84,9 +87,8 @@ def approximate(model: Model) -> Approximation:
     )
     work = conditional.spent + 6 * problem.design.size * (len(problem.design) + 20)
     plain_root = None if corrected.plain_root is None else corrected.plain_root[kept]
-    return Approximation(
-        posterior, problem, order, alone, lattice, work, conditional.work, points, plain_root, corrected.widening[kept]
-    )
+    widening = corrected.widening[kept]
+    return Approximation(posterior, conditional, problem, order, alone, lattice, work, points, plain_root, widening)
 
 
 def without_row(model: Model, full: Approximation, row: int, same_points: bool) -> Corrected:
@@ -94,17 +96,9 @@ def without_row(model: Model, full: Approximation, row: int, same_points: bool) 
 
     Where the row hardly moves the hyperparameters, the `same_points` serve, and their own error cancels in CPO.
     """
-    problem = full.problem._replace(weight=full.problem.weight.copy())
-    along_flat = problem.design[problem.prior_root == 0, row] / model.predictor_scale.unit
-    if along_flat @ along_flat > (1 - 1e-9) * problem.weight.sum():
-        raise FitError("improper_posterior", "No other row informs a coefficient with a flat prior.")
-    problem.weight[row] -= 1
-    rest = np.flatnonzero(problem.weight)
-    problem = problem if problem.weight[row] else problem.take(rest)
-    if not same_points or model.is_flat.any():
-        alone = fit_data_alone(model, problem.without_effects())  # raises if the row's absence leaves separation
-        if not same_points:
-            return _integrate(model, problem, alone, for_evidence=True)[1]
+    problem, rest, alone = without_one_copy(model, full.problem, row, with_start=not same_points)
+    if alone and not same_points:
+        return integrate_all(model, problem, alone, for_evidence=True)[1]
     centre = full.lattice.points[int(full.lattice.weight.argmax())]
     conditional = Conditional(model, problem, centre.q.mean.copy())
     start = Start(
@@ -119,7 +113,24 @@ def without_row(model: Model, full: Approximation, row: int, same_points: bool) 
     return correct(problem, replace(full.lattice, points=points)) if points else without_row(model, full, row, False)
 
 
-def _integrate(model: Model, problem: Problem, alone: DataAlone, for_evidence: bool) -> tuple[Conditional, Corrected]:
+def without_one_copy(
+    model: Model, full: Problem, row: int, with_start: bool
+) -> tuple[Problem, Indices, DataAlone | None]:
+    """The problem, the rows that it keeps, and a start if one is wanted. Raises if the posterior is now improper."""
+    problem = full._replace(weight=full.weight.copy())
+    along_flat = problem.design[problem.prior_root == 0, row] / model.predictor_scale.unit
+    if along_flat @ along_flat > (1 - 1e-9) * problem.weight.sum():
+        raise FitError("improper_posterior", "No other row informs a coefficient with a flat prior.")
+    problem.weight[row] -= 1
+    rest = np.flatnonzero(problem.weight)
+    problem = problem if problem.weight[row] else problem.take(rest)
+    is_needed = with_start or model.is_flat.any()  # it also finds the separation that the row's absence may leave
+    return problem, rest, fit_data_alone(model, problem.without_effects()) if is_needed else None
+
+
+def integrate_all(
+    model: Model, problem: Problem, alone: DataAlone, for_evidence: bool = False, is_rough: bool = False
+) -> tuple[Conditional, Corrected]:
     no_effects = np.zeros(model.layout.size)
     conditional, start = (
         Conditional(model, problem, np.append(alone.x, no_effects)),
@@ -128,12 +139,19 @@ def _integrate(model: Model, problem: Problem, alone: DataAlone, for_evidence: b
     guesses = [*alone.parameters[: len(model.hyperparameters)], *model.parameters.effect_starts]
     every = [*model.hyperparameters, *model.parameters.of_effects]
     t = [each.coordinate(guess) for each, guess in zip(every, guesses, strict=True) if each.fixed is None]
-    if len(t) > 1:
-        lattice: Lattice = scatter(conditional, find_summits(conditional, np.array(t), start), for_evidence)
-    elif t:
-        lattice = integrate(conditional, find_peaks(conditional, t[0], start), model.control, for_evidence)
-    else:
-        lattice = single_point(conditional, start, model.control)
+    try:
+        if len(t) > 1:
+            summits = find_summits(conditional, np.array(t), start)
+            lattice: Lattice = scatter(conditional, summits, for_evidence or is_rough, may_evolve=not is_rough)
+        elif t:
+            peaks = find_peaks(conditional, t[0], start)
+            lattice = integrate(conditional, peaks, model.control, for_evidence or is_rough)
+        else:
+            lattice = single_point(conditional, np.zeros(1), start)
+    except FitError as error:
+        if not is_rough or error.code != "no_convergence":
+            raise
+        lattice = single_point(conditional, np.array([t or [0.0]]), start)
     return conditional, correct(problem, lattice)
 
 

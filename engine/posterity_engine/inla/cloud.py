@@ -92,8 +92,8 @@ class _Round:
     corrected: Proposal
 
 
-def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool) -> Cloud:
-    clouds = [_around(conditional, summit, for_evidence) for summit in summits]
+def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool, may_evolve: bool) -> Cloud:
+    clouds = [_around(conditional, summit, for_evidence, may_evolve) for summit in summits]
     masses = special.softmax([cloud.log_evidence for cloud in clouds]).tolist()
     heavy = [cloud for cloud, mass in zip(clouds, masses, strict=True) if mass > 0.01]
     return Cloud(
@@ -105,7 +105,7 @@ def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool)
     )
 
 
-def _around(conditional: Conditional, summit: Summit, for_evidence: bool) -> Cloud:
+def _around(conditional: Conditional, summit: Summit, for_evidence: bool, may_evolve: bool) -> Cloud:
     curves = [Curve.normalised(t, np.exp(density - density.max())) for t, density in profiles(conditional, summit)]
     proposal, dimension = Proposal(curves, summit.covariance / np.outer(summit.sd, summit.sd)), len(curves)
     is_narrow = summit.sd.max() < _NARROW
@@ -121,7 +121,7 @@ def _around(conditional: Conditional, summit: Summit, for_evidence: bool) -> Clo
             break
         best = _round(conditional, summit, best.corrected, explored, inflation, keep=False)
     evolved = min(_EVOLVING_WORK / conditional.work, _MOST_EVOLVED * dimension) / (1 + 3 * for_evidence)
-    if best.efficiency < _GOOD_EFFICIENCY and evolved >= _FEWEST_EVOLVED:
+    if may_evolve and best.efficiency < _GOOD_EFFICIENCY and evolved >= _FEWEST_EVOLVED:
         population = evolve(conditional, summit, best.population, int(evolved))
         ts, weight = population.thinned(2 * _MOST_KEPT)
         points = _weighted(conditional.evaluate(ts, summit.start, True), weight, population.log_evidence)

@@ -3,33 +3,46 @@
 import functools
 
 import numpy as np
-from scipy import special
 
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.inla.cloud import Cloud, Proposal
 from posterity_engine.inla.conditional import Conditional
 from posterity_engine.inla.lattice import Lattice
 from posterity_engine.inla.population import Population
-from posterity_engine.posterior.marginal import Curve
+from posterity_engine.posterior.marginal import Curve, smooth_sample
 from posterity_engine.priors.hyperparameter import Hyperparameter
 
 _SUBDIVISIONS = 48
 _STENCIL = 6
-_DRAWS, _BANDWIDTH = 8192, 0.5
-_KNOTS, _SCORES = np.linspace(-3, 3, 61), np.linspace(-4.5, 4.5, 361)
+_DRAWS = 8192
+_UNKNOWN = np.linspace(-5, 5, 201)  # around a single point, t is taken as standard normal
 
 
 def hyper_marginals(conditional: Conditional, lattice: Lattice) -> dict[str, Curve]:
     if not isinstance(lattice, Cloud):
-        return {each.name: _over_values(each, _between_points(each, lattice)) for each in conditional.free}
+        curves = zip(conditional.free, curves_over_t(conditional, lattice), strict=True)
+        return {each.name: _over_values(each, curve) for each, curve in curves}
     modes = [(mass, _of_source(conditional, source)) for mass, source in lattice.sources]
     return {name: Curve.mixed([(mass, curves[name]) for mass, curves in modes]) for name in modes[0][1]}
 
 
+def curves_over_t(conditional: Conditional, lattice: Lattice) -> list[Curve]:
+    if isinstance(lattice, Cloud):
+        modes = [[(mass, curve) for curve in _over_t(source)] for mass, source in lattice.sources]
+        return [Curve.mixed(list(parts)) for parts in zip(*modes, strict=True)]
+    if len(lattice.points) > 1:
+        return [_between_points(each, lattice) for each in conditional.free]
+    ts = np.ravel(lattice.points[0].t)[: len(conditional.free)]
+    return [Curve.normalised(t + _UNKNOWN, np.exp(-0.5 * _UNKNOWN**2)) for t in ts]
+
+
+def _over_t(source: Proposal | Population) -> list[Curve]:
+    return [_of_sample(t, source.weight) for t in source.ts.T] if isinstance(source, Population) else source.curves
+
+
 def _of_source(conditional: Conditional, source: Proposal | Population) -> dict[str, Curve]:
     free = conditional.free
-    over_t = [_of_sample(t, source.weight) for t in source.ts.T] if isinstance(source, Population) else source.curves
-    curves = {each.name: _over_values(each, curve) for each, curve in zip(free, over_t, strict=True)}
+    curves = {each.name: _over_values(each, curve) for each, curve in zip(free, _over_t(source), strict=True)}
     if any(effect.width > 2 for effect in conditional.layout.effects):
         if not isinstance(source, Population):
             source = Population(source.draw(_DRAWS, 1.0)[1], np.full(_DRAWS, 1 / _DRAWS), 0.0)
@@ -62,21 +75,8 @@ def _between_points(hyperparameter: Hyperparameter, lattice: Lattice) -> Curve:
 
 
 def _of_sample(values: Floats, weight: Floats) -> Curve:
-    """Smooths the quantiles against normal scores, which keeps both a sharp edge and a long tail."""
     order = np.argsort(values)
-    quantiles = np.interp(special.ndtr(_KNOTS), np.cumsum(weight[order]) - weight[order] / 2, values[order])
-    slope = np.maximum(_slope_smoother() @ quantiles, 1e-3 * np.ptp(quantiles) / np.ptp(_KNOTS))
-    x = np.append(0, np.cumsum((slope[1:] + slope[:-1]) / 2 * np.diff(_SCORES)))
-    x += np.average(quantiles - np.interp(_KNOTS, _SCORES, x), weights=np.exp(-0.5 * _KNOTS**2))
-    return Curve.normalised(x, np.exp(-0.5 * _SCORES**2) / slope)
-
-
-@functools.cache
-def _slope_smoother() -> Floats:
-    """From values at _KNOTS to slopes at _SCORES, by local cubics. Beyond the knots the slope is held."""
-    distance = _KNOTS - np.clip(_SCORES, -2.6, 2.6)[:, None]
-    root_weight = np.exp(-0.25 * np.square(distance / _BANDWIDTH))
-    return np.linalg.pinv(root_weight[..., None] * distance[..., None] ** np.arange(4))[:, 1] * root_weight
+    return smooth_sample(values[order], weight[order])
 
 
 def _interpolate(values: Floats) -> Floats:

@@ -52,9 +52,9 @@ class Lattice:
         return runs
 
 
-def single_point(conditional: Conditional, start: Start, control: Control) -> Lattice:
-    points = conditional.evaluate(np.zeros(1), start, refine=True)
-    control.check()
+def single_point(conditional: Conditional, t: Floats, start: Start) -> Lattice:
+    points = conditional.evaluate(t, start, refine=True)
+    conditional.control.check()
     if points[0].log_posterior == -math.inf:
         raise FitError("no_convergence", "No posterior mode was found for the coefficients. State tighter priors.")
     return Lattice(points, 1.0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, MatrixIn, Stack, Vector, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import allocating, helper, kernel
+from posterity_engine.compiled.kernel import allocating, kernel
 from posterity_engine.inla.newton import find_mode
 from posterity_engine.inla.problem import (
     Gaussian,
@@ -17,7 +17,7 @@ from posterity_engine.inla.problem import (
 )
 from posterity_engine.inla.propagation import CONVERGED, DIVERGED, gather_local_skew, propagate
 from posterity_engine.inla.quadratic import Quadratic, condition, expand_scaled, log_normal_joint
-from posterity_engine.linalg.dense import dot
+from posterity_engine.linalg.dense import copy, dot
 from posterity_engine.linalg.sparse import empty_factor, select_inverse
 
 # How far a point got.
@@ -104,17 +104,17 @@ def laplace_points(
         q, evidence = _gaussian(out, k), -math.inf
         # Each attempt at refining spoils Laplace's sites, so the next, and the last resort, find them again.
         for attempt in range(-1 if refine and len(start.shift) else 0, len(_DAMPINGS) + 1):
-            _copy(mode, q.mean)
+            copy(mode, q.mean)
             q.third[:], spread = 0.0, math.nan
             if attempt < 0:
-                _copy(start.shift, q.shift)
-                _copy(start.precision, q.precision)
+                copy(start.shift, q.shift)
+                copy(start.precision, q.precision)
             else:
                 at_mode, spread = find_mode(problem, parameters[k], tolerance, q, at, factor)
                 evidence, out.status[k] = at_mode + spread, FAILED if math.isnan(spread) else UNREFINED
                 if math.isnan(spread):
                     break
-                _copy(q.mean, mode)
+                copy(q.mean, mode)
                 if not refine:
                     break
                 if attempt == len(_DAMPINGS):
@@ -127,12 +127,6 @@ def laplace_points(
                 break
         out.log_evidence[k] = evidence + total_log_constant(problem, parameters[k])
     return at.hessian
-
-
-@helper
-def _copy(source: Floats, target: Floats) -> None:
-    for j in range(len(source)):
-        target[j] = source[j]
 
 
 @kernel

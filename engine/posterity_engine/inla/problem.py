@@ -61,6 +61,10 @@ class Problem(NamedTuple):
         }
         return self._replace(effects=self.effects.piece(rows), **by_row)
 
+    def rows(self, which: slice | Integers) -> tuple[Floats, EffectRows, Floats]:
+        """Their two designs and their offset."""
+        return np.ascontiguousarray(self.design[:, which]), self.effects.piece(which), self.offset[which]
+
     def sizes(self) -> tuple[int, int, int]:
         """Of x, of u, and of u's entries."""
         return len(self.design), len(self.field.structure.order), len(self.field.row)

@@ -111,6 +111,12 @@ def log_diagonal(matrix: Floats) -> float:
     return total
 
 
+@helper
+def copy(source: Floats, target: Floats) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
+
+
 @summing
 def dot(a: Floats, b: Floats) -> float:
     total = 0.0

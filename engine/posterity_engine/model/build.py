@@ -35,12 +35,15 @@ def build_model(
     if flat_slopes.any() and (aliasing := model.aliasing(model.is_flat)):
         detail = f"Under flat priors the posterior is improper: {aliasing}. Remove a term, or state proper priors."
         raise InputError("improper_posterior", detail)
+    settings, quantities = request.mcmc, len(model.columns) + len(model.hyperparameter_slots)
+    draws = settings.chains * settings.draws if settings.draws else settings.wanted_ess
+    if request.method != "inla" and draws * quantities > limits.DRAW_CELLS:
+        detail = f"{draws:,} draws of {quantities:,} parameters is past the limit of {limits.DRAW_CELLS:,} numbers."
+        raise InputError("too_large", f"{detail} Ask for fewer; `thin` keeps one in so many.", field="mcmc")
     return model
 
 
 def _build(request: FitRequest, data: Selection, predict: pa.Table | None, control: Control) -> Model:
-    if request.method == "mcmc":
-        raise InputError("not_supported", "`method` 'mcmc' is not supported; use 'auto' or 'inla'.", field="method")
     family = FAMILIES[request.family]
     link, known_column = _link(family, request.link), _known_column(request, family, data)
     beside = [name for name in (known_column, request.weights) if name is not None]

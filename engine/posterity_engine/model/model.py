@@ -20,8 +20,16 @@ from posterity_engine.model.new_rows import NewRows
 from posterity_engine.model.parameters import Parameters
 from posterity_engine.model.request import FitRequest
 from posterity_engine.model.response import Response
-from posterity_engine.priors.coefficients import Geometry, JointPrior, PredictorScale, has_dist, joint_prior
+from posterity_engine.priors.coefficients import (
+    LATENT_GAUSSIAN,
+    Geometry,
+    JointPrior,
+    PredictorScale,
+    has_dist,
+    joint_prior,
+)
 from posterity_engine.priors.hyperparameter import Hyperparameter, PositiveParameter
+from posterity_engine.priors.prior import Prior
 from posterity_engine.tables.columns import Factor
 
 
@@ -56,6 +64,7 @@ class Model:
     predict_rows: NewRows | None
     notices: list[Notice]
     control: Control
+    matched: dict[int, tuple[float, float]] | None = None  # `stand_ins` that suit these data
 
     @property
     def hyperparameters(self) -> list[PositiveParameter]:
@@ -80,6 +89,17 @@ class Model:
         return ~has_dist(self.parameters.coefficients, "fixed")
 
     @cached_property
+    def other_priors(self) -> dict[int, Prior]:
+        """The coefficients' priors that only sampling can take, by place."""
+        priors = enumerate(self.parameters.coefficients)
+        return {j: prior for j, prior in priors if prior and prior.dist not in LATENT_GAUSSIAN}
+
+    @cached_property
+    def stand_ins(self) -> dict[int, tuple[float, float]]:
+        """For each of those, the mean and sd of the normal that `prior` and `basis` have in its place."""
+        return self.matched or {j: prior.bulk for j, prior in self.other_priors.items()}
+
+    @cached_property
     def geometry(self) -> Geometry:
         return measure(self.rows, self.response.weight, self.control)
 
@@ -87,7 +107,7 @@ class Model:
     def prior(self) -> JointPrior:
         is_weak = None in self.parameters.coefficients
         described = monomials(self.rows, self.columns, self.evaluator, self.response.weight) if is_weak else None
-        return joint_prior(self.parameters.coefficients, described, self.geometry, self.predictor_scale)
+        return joint_prior(self.parameters.coefficients, self.stand_ins, described, self.geometry, self.predictor_scale)
 
     @cached_property
     def basis(self) -> Basis:
@@ -119,6 +139,10 @@ class Model:
             clauses.append(f"{quoted(name)} {relation}")
         more = f"; and {is_aliased.sum() - len(clauses)} more" if is_aliased.sum() > len(clauses) else ""
         return "; ".join(clauses) + more or None
+
+    @property
+    def aliased_names(self) -> list[str]:
+        return [name for each in (self.basis.transform @ self.basis.unseen).T for name in self.involved(each, 1e-5)]
 
     def involved(self, direction: Floats, share: float) -> list[str]:
         """The coefficients whose change along `direction` moves the predictor by over this share of the most."""

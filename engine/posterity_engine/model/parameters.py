@@ -39,7 +39,7 @@ def choose_parameters(
     own = [parameter for parameter in family.parameters if parameter.name != replaced]
     others = [each.name for each in own] + [f"sd({name})" for effect in effects for name in effect.names]
     stated = _stated(request, names, others + [f"cor({effect.group})" for effect in effects if effect.pairs])
-    coefficients = choose_priors(names, stated, request.default_priors)
+    coefficients = choose_priors(names, stated, request.default_priors, request.method != "inla")
     free, flat = int((~has_dist(coefficients, "fixed")).sum()), int(has_dist(coefficients, "flat").sum())
     if not free:
         raise InputError("invalid_prior", "Every coefficient is fixed; at least one must be fitted.", field="priors")

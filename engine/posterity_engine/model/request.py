@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from posterity_engine.sampler.settings import Settings
+
 
 @dataclass(frozen=True)
 class FitRequest:
@@ -17,6 +19,7 @@ class FitRequest:
     priors: dict[str, Any] = field(default_factory=dict)
     default_priors: str = "weak"
     method: str = "auto"
+    mcmc: Settings = field(default_factory=Settings)
     seed: int = 0
     quantiles: list[float] = field(default_factory=lambda: [0.025, 0.5, 0.975])
     interval: float = 0.95
@@ -27,6 +30,7 @@ class FitRequest:
     def from_json(cls, request: dict[str, Any]) -> "FitRequest":
         """Takes its own fields from a request whose shape has been checked."""
         own = {each.name: request[each.name] for each in fields(cls) if each.name in request}
+        own["mcmc"] = Settings(**own.get("mcmc", {}))
         return cls(**own, predict_groups=request.get("predict", {}).get("groups", cls.predict_groups))
 
     def known_columns(self) -> dict[str, str]:

@@ -24,12 +24,6 @@ class Response:
     weight: Floats
     success_level: str | None = None
 
-    def observed(self, family: Family) -> Floats:
-        """On the scale of the fitted values. NaN for a row of no trials."""
-        if not family.counts_successes:
-            return self.y
-        return np.divide(self.y, self.extra, out=np.full_like(self.y, np.nan), where=self.extra > 0)
-
     def scales(
         self, family: Family, link: Link, offset: Floats, has_known_sd: bool
     ) -> tuple[ResponseScale, PredictorScale]:

@@ -25,7 +25,12 @@ def summary_columns(
 
 
 def gather(
-    task: Callable[[slice], Columns], pieces: Sequence[slice], count: int, control: Control, work: float
+    task: Callable[[slice], Columns],
+    pieces: Sequence[slice],
+    count: int,
+    control: Control,
+    work: float,
+    until: float = 0.85,
 ) -> Columns:
     """Runs `task` on each piece of the rows, and joins what it returns."""
     if len(pieces) == 1:
@@ -36,7 +41,7 @@ def gather(
         joined = joined or {name: np.empty(count, values.dtype) for name, values in columns.items()}
         for name, values in columns.items():
             joined[name][piece] = values
-        control.report(stage, begun + (0.85 - begun) * piece.start / count)
+        control.report(stage, begun + max(until - begun, 0) * piece.start / count)
     return joined
 
 

@@ -3,19 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from posterity_engine.compiled.arrays import Indices
-from posterity_engine.linalg.rows import EffectRows
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns, as_table, gather, summary_columns
-from posterity_engine.posterior.latent import project
 from posterity_engine.posterior.marginal import curves_of, describe_shape
-from posterity_engine.posterior.mixture import Mixture
 from posterity_engine.posterior.posterior import Posterior
-
-_PIECE = 4096
+from posterity_engine.posterior.sample import Sample
 
 
 def effect_tables(model: Model, posterior: Posterior) -> dict[str, pa.Table]:
@@ -23,12 +18,13 @@ def effect_tables(model: Model, posterior: Posterior) -> dict[str, pa.Table]:
     for name, levels, places in _effects(model):
 
         def of_piece(piece: slice, places: Indices = places) -> Columns:
-            mixture, probabilities = _marginals(posterior, places[piece]), model.request.quantiles
-            moments = mixture.existing_moments(posterior.predictor_moments)
-            return summary_columns("", *mixture.moments(), moments, probabilities, mixture.quantiles(probabilities))
+            marginals, probabilities = posterior.effect_marginals(places[piece]), model.request.quantiles
+            moments = marginals.existing_moments(posterior.predictor_moments)
+            mean, sd = marginals.moments()
+            return summary_columns("", mean, sd, moments, probabilities, marginals.quantiles(probabilities))
 
-        pieces = [slice(start, start + _PIECE) for start in range(0, len(places), _PIECE)]
-        columns = gather(of_piece, pieces, len(places), model.control, 2000 * len(places))
+        work = len(places) * max(2000, 10 * len(posterior.parameters))
+        columns = gather(of_piece, posterior.pieces(len(places)), len(places), model.control, work)
         tables[name] = as_table({"levels": pa.array(levels, pa.string()), **columns})
     return tables
 
@@ -37,7 +33,8 @@ def effect_marginals(model: Model, posterior: Posterior) -> dict[str, dict[str, 
     found = {}
     for name, levels, places in _effects(model):
         if wanted := model.wanted_marginals.get(name):
-            curves = curves_of(_marginals(posterior, places[wanted]))
+            marginals = posterior.effect_marginals(places[wanted])
+            curves = marginals.curves() if isinstance(marginals, Sample) else curves_of(marginals)
             found[name] = {
                 levels[j]: describe_shape(c, model.request.interval) for j, c in zip(wanted, curves, strict=True)
             }
@@ -46,12 +43,6 @@ def effect_marginals(model: Model, posterior: Posterior) -> dict[str, dict[str, 
 
 def _effects(model: Model) -> Iterator[tuple[str, list[str], Indices]]:
     """Each one's name, levels, and places in u."""
-    for effect, start in zip(model.layout.effects, model.layout.starts, strict=True):
-        for column, name in enumerate(effect.names):
-            yield name, effect.on(model.rows).levels, np.arange(start + column, start + effect.size, effect.width)
-
-
-def _marginals(posterior: Posterior, places: Indices) -> Mixture:
-    count = len(places)
-    rows = EffectRows.none(count)._replace(place=places[None].copy(), value=np.ones((1, count)))
-    return project(posterior.latent, np.zeros((posterior.transform.shape[1], count)), rows, np.zeros(count)).marginals
+    for effect in model.layout.effects:
+        for name in effect.names:
+            yield name, effect.on(model.rows).levels, model.layout.places[name]

@@ -36,6 +36,13 @@ class Latent(NamedTuple):
     def at(self, points: slice | np.ndarray) -> "Latent":
         return Latent._make(part[points] for part in self)
 
+    def moments_of_x(self) -> tuple[Vector, Matrix]:
+        """Its mean and covariance over all the points."""
+        size = self.root.shape[1]
+        mean, roots = self.weight @ self.mean[:, :size], self.root * np.sqrt(self.weight)[:, None, None]
+        away = self.mean[:, :size] - mean
+        return mean, roots.reshape(-1, size).T @ roots.reshape(-1, size) + away.T * self.weight @ away
+
     def without_skew_rows(self) -> "Latent":
         return self._replace(skew_rows=self.skew_rows[:, :, :0].copy(), third=self.third[:, :0].copy())
 

@@ -1,9 +1,11 @@
 """One parameter's marginal as a fine curve, and the summary that a result gives of it."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from posterity_engine.compiled.arrays import Floats, Vector, VectorIn
 from posterity_engine.compiled.kernel import helper, kernel
@@ -14,6 +16,7 @@ _SUBDIVISIONS = 30
 _FINE = np.linspace(0, len(_SCORES) - 1, (len(_SCORES) - 1) * _SUBDIVISIONS + 1)
 _SHOWN_POINTS = 90
 _SHOWN_TAIL = 2e-6
+_KNOTS, _SMOOTH_SCORES, _BANDWIDTH = np.linspace(-3, 3, 61), np.linspace(-4.5, 4.5, 361), 0.5
 
 
 class Curve(NamedTuple):
@@ -58,6 +61,26 @@ def curves_of(mixture: Mixture) -> list[Curve]:
         x = np.interp(_FINE, np.arange(len(knots)), knots)
         curves.append(Curve(x, *evaluate(mixture, column, x)))
     return curves
+
+
+def smooth_sample(ordered: Floats, weight: Floats | None = None) -> Curve:
+    """Smooths the quantiles against normal scores, which keeps both a sharp edge and a long tail."""
+    places = (np.arange(len(ordered)) + 0.5) / len(ordered) if weight is None else np.cumsum(weight) - weight / 2
+    quantiles = np.interp(special.ndtr(_KNOTS), places, ordered)
+    spread = np.ptp(quantiles[20:-20]) or np.ptp(quantiles) or 1e-9 * abs(quantiles[0]) or 1e-100
+    slope = np.maximum(_slope_smoother() @ quantiles, 0.02 * spread)
+    x = np.append(0, np.cumsum((slope[1:] + slope[:-1]) / 2 * np.diff(_SMOOTH_SCORES)))
+    shift = np.average(quantiles - np.interp(_KNOTS, _SMOOTH_SCORES, x), weights=np.exp(-0.5 * _KNOTS**2))
+    curve = Curve.normalised(x, np.exp(-0.5 * _SMOOTH_SCORES**2) / slope)
+    return curve._replace(x=x + shift)
+
+
+@functools.cache
+def _slope_smoother() -> Floats:
+    """From values at _KNOTS to slopes at _SMOOTH_SCORES, by local cubics. Beyond the knots the slope is held."""
+    distance = _KNOTS - np.clip(_SMOOTH_SCORES, -2.6, 2.6)[:, None]
+    root_weight = np.exp(-0.25 * np.square(distance / _BANDWIDTH))
+    return np.linalg.pinv(root_weight[..., None] * distance[..., None] ** np.arange(4))[:, 1] * root_weight
 
 
 def quantile_key(probability: float) -> str:

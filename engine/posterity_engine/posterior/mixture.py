@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, Vector, VectorIn
+from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Vector, VectorIn
 from posterity_engine.compiled.elementary import expm1, log1p
 from posterity_engine.compiled.kernel import helper, inlined, kernel
 from posterity_engine.compiled.special import normal_cdf, normal_density
@@ -124,6 +124,17 @@ def quantiles_at_scores(mixture: Mixture, scores: VectorIn) -> Matrix:
                     x[i] = guess if (low[i] <= guess) & (guess <= high[i]) else 0.5 * (low[i] + high[i])
                 if not unfinished:
                     break
+    return out
+
+
+@kernel
+def warped(mixture: Mixture, point: int, scores: MatrixIn) -> Matrix:
+    """One point's components at these normal scores, which are (marginals, any)."""
+    out = np.empty(scores.shape)
+    for j in range(len(scores)):
+        a, t = warp_shape(mixture.skew[point, j])
+        for i in range(scores.shape[1]):
+            out[j, i] = mixture.mean[point, j] + mixture.sd[point, j] * warp(scores[j, i], a, t)
     return out
 
 

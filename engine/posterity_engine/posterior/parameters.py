@@ -1,46 +1,73 @@
 """The `coefficients`, `hyperparameters` and `fixed` parts of a result."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from posterity_engine.compiled.arrays import Floats
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.marginal import Curve, curves_of, describe_shape, summary
-from posterity_engine.posterior.posterior import Posterior
+from posterity_engine.posterior.posterior import ApproximatePosterior, Posterior
+from posterity_engine.posterior.sample import Sample, curve_of_draws
 from posterity_engine.priors.hyperparameter import Hyperparameter
+from posterity_engine.sampler.diagnostics import standard_errors
 
 Entries = dict[str, dict[str, Any]]
 
 
-def describe_coefficients(model: Model, posterior: Posterior) -> Entries:
+def describe_approximated(model: Model, posterior: ApproximatePosterior) -> Entries:
     request, free = model.request, np.flatnonzero(model.is_free)
     mixture = posterior.coefficients.take(free)
     (mean, sd), quantiles = mixture.moments(), mixture.quantiles(request.quantiles)
-    entries, existing = {}, np.broadcast_to(mixture.existing_moments(posterior.predictor_moments), len(free))
+    entries, existing = [], np.broadcast_to(mixture.existing_moments(posterior.predictor_moments), len(free))
     for column, (j, curve) in enumerate(zip(free, curves_of(mixture), strict=True)):
         moments = int(existing[column]) if model.is_flat[j] else 2
-        entries[model.names[j]] = {
-            **summary(mean[column], sd[column], moments, request.quantiles, quantiles[:, column]),
-            **describe_shape(curve, request.interval),
-            "prior": model.prior.echoes[j],
-        }
-    return entries
+        entry = summary(mean[column], sd[column], moments, request.quantiles, quantiles[:, column])
+        entries.append(entry | describe_shape(curve, request.interval))
+
+    def describe(curve: Curve, moments: int) -> dict[str, Any]:
+        entry = summary(*curve.moments(), moments, request.quantiles, curve.quantiles(request.quantiles))
+        return entry | describe_shape(curve, request.interval)
+
+    for each in _free_hyperparameters(model):
+        curve = posterior.hyperparameters[each.name]
+        entries.append(describe(curve, _moment_count(each, 1)))
+        if each.is_sd:
+            entries[-1]["precision"] = describe(curve.as_precision(), _moment_count(each, -2))
+    return _with_priors(model, entries)
 
 
-def describe_hyperparameters(model: Model, posterior: Posterior) -> Entries:
-    def describe(hyperparameter: Hyperparameter, curve: Curve, power: int) -> dict[str, Any]:
-        moments, probabilities = sum(hyperparameter.has_moment(k * power) for k in (1, 2)), model.request.quantiles
-        entry = summary(*curve.moments(), moments, probabilities, curve.quantiles(probabilities))
-        return entry | describe_shape(curve, model.request.interval)
+def describe_drawn(model: Model, posterior: Posterior, draws: Floats, unheld: list[str]) -> Entries:
+    """`draws` is (reported, chains, draws). The data leave a tail of each `unheld` coefficient to its prior."""
+    request, free, hyperparameters = model.request, np.flatnonzero(model.is_free), _free_hyperparameters(model)
 
-    entries = {}
-    for each in model.hyperparameter_slots:
-        if each and each.fixed is None:
-            curve = posterior.hyperparameters[each.name]
-            entries[each.name] = describe(each, curve, 1) | {"prior": each.prior.as_json()}
-            if each.is_sd:
-                entries[each.name]["precision"] = describe(each, curve.as_precision(), -2)
-    return entries
+    def describe(values: Floats, sample: Sample, curve: Curve, moments: int) -> dict[str, Any]:
+        [mean], [sd] = sample.moments()
+        of_mean, of_sd, of_quantiles = standard_errors(values, request.quantiles)
+        errors = summary(of_mean if moments > 1 else math.nan, of_sd, moments, request.quantiles, of_quantiles)
+        entry = summary(mean, sd, moments, request.quantiles, sample.quantiles(request.quantiles)[:, 0])
+        return entry | describe_shape(curve, request.interval) | {"mcse": errors}
+
+    def of_one(place: int) -> dict[str, Any]:
+        values, sample = draws[place], Sample(draws[place].reshape(-1, 1))
+        curve = curve_of_draws(sample.ordered[0], *posterior.reported.bounds[place])
+        if place < len(free):
+            j = free[place]
+            in_tail = posterior.predictor_moments if model.is_flat[j] else 2
+            if j in model.other_priors and model.names[j] in unheld:
+                in_tail = model.other_priors[j].moment_count
+            return describe(values, sample, curve, int(np.min(sample.existing_moments(in_tail))))
+        each = hyperparameters[place - len(free)]
+        entry = describe(values, sample, curve, _moment_count(each, 1))
+        if each.is_sd:
+            with np.errstate(all="ignore"):
+                values = np.minimum(values**-2, 1e150)
+                precision = Sample(values.reshape(-1, 1))
+                entry["precision"] = describe(values, precision, curve.as_precision(), _moment_count(each, -2))
+        return entry
+
+    return _with_priors(model, list(model.control.map(of_one, range(len(draws)), 30 * draws.size)))
 
 
 def describe_fixed(model: Model) -> Entries:
@@ -50,3 +77,23 @@ def describe_fixed(model: Model) -> Entries:
     }
     fixed = (each for each in model.hyperparameter_slots if each and each.fixed)
     return coefficients | {each.name: {"value": each.fixed, "prior": each.prior.as_json()} for each in fixed}
+
+
+def _free_hyperparameters(model: Model) -> list[Hyperparameter]:
+    return [each for each in model.hyperparameter_slots if each and each.fixed is None]
+
+
+def _moment_count(hyperparameter: Hyperparameter, power: int) -> int:
+    """Of its value to this power."""
+    return sum(hyperparameter.has_moment(k * power) for k in (1, 2))
+
+
+def _with_priors(model: Model, entries: list[dict[str, Any]]) -> Entries:
+    """Under the keys `coefficients` and `hyperparameters`."""
+    free, described = np.flatnonzero(model.is_free), iter(entries)
+    return {
+        "coefficients": {model.names[j]: next(described) | {"prior": model.prior.echoes[j]} for j in free},
+        "hyperparameters": {
+            each.name: next(described) | {"prior": each.prior.as_json()} for each in _free_hyperparameters(model)
+        },
+    }

@@ -1,26 +1,25 @@
-"""A fitted model: enough to summarise and to predict, with no need of the data."""
+"""A fitted model: enough to summarise, to predict and to draw from, with no need of the data."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import orjson
-import pyarrow as pa
 
 from posterity_engine.compiled.arrays import Floats, Indices
-from posterity_engine.effects.group import GroupEffect
 from posterity_engine.effects.layout import Layout
-from posterity_engine.errors import FitError
-from posterity_engine.families import FAMILIES
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.families.family import Family
 from posterity_engine.families.links import Link
 from posterity_engine.formula.design import Design
-from posterity_engine.posterior.latent import Latent
+from posterity_engine.linalg.rows import EffectRows
+from posterity_engine.posterior.latent import Latent, project
 from posterity_engine.posterior.marginal import Curve
 from posterity_engine.posterior.mixture import Mixture
+from posterity_engine.posterior.reported import Reported
+from posterity_engine.posterior.sample import Sample, pieces_of, predictors
 
-FORMAT_VERSION = 1
+_PIECE = 4096
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,11 @@ class Posterior:
     family: Family
     link: Link
     layout: Layout
+    reported: Reported
     keys: Indices  # of the entries of u's precision
     shift: Floats  # the coefficients are shift + transform x
     transform: Floats
-    parameters: Floats  # (points, every hyperparameter), in the layout's order
-    latent: Latent
-    coefficients: Mixture
-    hyperparameters: dict[str, Curve]
+    parameters: Floats  # (points or draws, every hyperparameter), in the layout's order
     predictor_moments: int  # how many of the mean and the sd exist
     response_moments: int
 
@@ -43,51 +40,54 @@ class Posterior:
     def likelihood(self) -> Likelihood:
         return self.family.likelihood(self.link)
 
-    def to_table(self) -> pa.Table:
-        """One column with the arrays end to end, and JSON metadata with their shapes and all else."""
-        curves = [array for curve in self.hyperparameters.values() for array in curve]
-        arrays = [self.keys, self.shift, self.transform, self.parameters, *self.latent, *self.coefficients, *curves]
-        header = {
-            "version": FORMAT_VERSION,
-            "design": self.design.as_json(),
-            "family": self.family.name,
-            "link": self.link.name,
-            "effects": [asdict(effect) for effect in self.layout.effects],
-            "leading": self.layout.leading,
-            "hyperparameters": list(self.hyperparameters),
-            "moments": [self.predictor_moments, self.response_moments],
-            "shapes": [array.shape for array in arrays],
-        }
-        values = np.concatenate([array.ravel() for array in arrays])
-        return pa.table(
-            {"values": values}, metadata={"posterior": orjson.dumps(header, option=orjson.OPT_SERIALIZE_NUMPY)}
-        )
+    def marginals(self, design: Floats, effects: EffectRows, offset: Floats) -> Mixture | Sample:
+        """Of offset + design' x + effects' u."""
+        raise NotImplementedError
+
+    def effect_marginals(self, places: Indices) -> Any:
+        """The `marginals` of these elements of u."""
+        count = len(places)
+        rows = EffectRows.none(count)._replace(place=places[None].copy(), value=np.ones((1, count)))
+        return self.marginals(np.zeros((self.transform.shape[1], count)), rows, np.zeros(count))
+
+    def pieces(self, count: int) -> list[slice]:
+        """Ranges of this many marginals, to be taken one at a time."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ApproximatePosterior(Posterior):
+    latent: Latent
+    coefficients: Mixture
+    hyperparameters: dict[str, Curve]
+
+    def marginals(self, design: Floats, effects: EffectRows, offset: Floats) -> Mixture:
+        return project(self.latent, design, effects, offset).marginals
+
+    def pieces(self, count: int) -> list[slice]:
+        return [slice(start, start + _PIECE) for start in range(0, count, _PIECE)]
+
+
+@dataclass(frozen=True)
+class SampledPosterior(Posterior):
+    """Some of a run's draws, evenly spaced."""
+
+    latent: Floats  # (draws, x and u)
+    numbers: np.ndarray  # (2, draws): the chain of each, and its place there, from 0
 
     @classmethod
-    def from_table(cls, table: pa.Table) -> "Posterior":
-        header = orjson.loads(table.schema.metadata[b"posterior"])
-        if header["version"] != FORMAT_VERSION:
-            raise FitError("unknown_format", f"This fit is stored in format {header['version']}, from a later version.")
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in header["shapes"]])
-        pieces = np.split(table["values"].to_numpy().copy(), ends[:-1])
-        arrays = (piece.reshape(shape) for piece, shape in zip(pieces, header["shapes"], strict=True))
+    def beside(cls, other: Posterior, parameters: Floats, latent: Floats, numbers: np.ndarray) -> "SampledPosterior":
+        shared = {each.name: getattr(other, each.name) for each in fields(Posterior) if each.name != "parameters"}
+        return cls(**shared, parameters=parameters, latent=latent, numbers=numbers)
 
-        def take(count: int) -> list[Floats]:
-            return [next(arrays) for _ in range(count)]
+    def marginals(self, design: Floats, effects: EffectRows, offset: Floats) -> Sample:
+        return Sample(predictors(self.latent, design, effects, offset))
 
-        family = FAMILIES[header["family"]]
-        keys, shift, transform, parameters = take(4)
-        return cls(
-            Design(**header["design"]),
-            family,
-            next(link for link in family.links if link.name == header["link"]),
-            Layout([GroupEffect(**effect) for effect in header["effects"]], header["leading"]),
-            keys.astype(np.intp),
-            shift,
-            transform,
-            parameters,
-            Latent._make(take(len(Latent._fields))),
-            Mixture._make(take(len(Mixture._fields))),
-            {name: Curve._make(take(len(Curve._fields))) for name in header["hyperparameters"]},
-            *header["moments"],
-        )
+    def pieces(self, count: int) -> list[slice]:
+        return pieces_of(count, len(self.latent))
+
+    def at(self, draws: slice | Indices) -> "SampledPosterior":
+        return self.beside(self, self.parameters[draws], self.latent[draws], self.numbers[:, draws])
+
+    def thinned(self, count: int) -> "SampledPosterior":
+        return self if count >= len(self.latent) else self.at(np.arange(count) * len(self.latent) // count)

@@ -10,7 +10,8 @@ from posterity_engine.model.new_rows import NewRows
 from posterity_engine.posterior.columns import Columns, gather, summary_columns
 from posterity_engine.posterior.groups import CONDITIONAL, Predictor
 from posterity_engine.posterior.mixture import Mixture, normal_scores
-from posterity_engine.posterior.posterior import Posterior
+from posterity_engine.posterior.posterior import Posterior, SampledPosterior
+from posterity_engine.posterior.predict_draws import predicted_from_draws
 from posterity_engine.posterior.response_scale import (
     FITTED_MEAN,
     FITTED_SD,
@@ -58,9 +59,18 @@ def _moments(posterior: Posterior, predictor: Mixture, extra: Floats) -> Floats:
 
 
 def predict(
-    posterior: Posterior, rows: NewRows, probabilities: list[float], control: Control, groups: str = CONDITIONAL
+    posterior: Posterior,
+    rows: NewRows,
+    probabilities: list[float],
+    control: Control,
+    groups: str = CONDITIONAL,
+    seed: int = 0,
 ) -> Columns:
-    predictor = Predictor(posterior, rows.design, groups)
+    predictor, count = Predictor(posterior, rows.design, groups, seed), rows.design.count
+
+    def from_draws(piece: slice) -> Columns:
+        generator = np.random.default_rng([seed, 3, piece.start])
+        return predicted_from_draws(posterior, predictor.marginals(piece), rows.extra[piece], probabilities, generator)
 
     def of_piece(piece: slice) -> Columns:
         (behind_expected, behind_new), extra = predictor.marginals(piece), rows.extra[piece]
@@ -71,8 +81,9 @@ def predict(
         existing = np.minimum(posterior.response_moments, behind_new.existing_moments(posterior.predictor_moments))
         return expected | summary_columns("response", mean, sd, existing, probabilities, quantiles)
 
-    pieces = rows.design.pieces(len(posterior.parameters))
-    return gather(of_piece, pieces, rows.design.count, control, 1000 * rows.design.count)
+    if isinstance(posterior, SampledPosterior):
+        return gather(from_draws, posterior.pieces(count), count, control, 50 * len(posterior.latent) * count)
+    return gather(of_piece, rows.design.pieces(len(posterior.parameters)), count, control, 1000 * count)
 
 
 def _new_quantiles(posterior: Posterior, predictor: Mixture, extra: Floats, probabilities: list[float]) -> Floats:

@@ -14,11 +14,12 @@ from posterity_engine.priors.prior import Prior, read_prior, refuse_prior
 
 # The sd of a weak prior, in units of the predictor per sd of the covariate.
 _WEAK_SLOPE, _WEAK_INTERCEPT = 2.5, 5.0
+LATENT_GAUSSIAN = ("normal", "flat", "fixed")
 _FLAT = {"dist": "flat"}
 _INLA_SLOPE = {"dist": "normal", "mean": 0.0, "precision": 0.001}
 
 
-def choose_priors(names: list[str], stated: dict[str, Prior], default_set: str) -> list[Prior | None]:
+def choose_priors(names: list[str], stated: dict[str, Prior], default_set: str, may_sample: bool) -> list[Prior | None]:
     """None stands for the weak default, which needs the design's geometry."""
     priors = []
     for name in names:
@@ -29,9 +30,10 @@ def choose_priors(names: list[str], stated: dict[str, Prior], default_set: str) 
             refuse_prior(prior.key, "has `on`, which is only for hyperparameters.")
         if prior and prior.dist == "pc":
             refuse_prior(prior.key, "is 'pc', which applies only to a standard deviation.")
-        if prior and prior.dist not in ("normal", "flat", "fixed"):
+        if prior and prior.dist not in LATENT_GAUSSIAN and not may_sample:
             reason = (
-                f"is '{prior.dist}', which needs MCMC. The approximation takes normal, flat and fixed coefficients."
+                f"is '{prior.dist}', which needs MCMC: set `method` to 'auto' or 'mcmc'. The approximation takes "
+                "normal, flat and fixed coefficients."
             )
             refuse_prior(prior.key, reason, "needs_mcmc")
         priors.append(prior)
@@ -69,9 +71,13 @@ class JointPrior:
 
 
 def joint_prior(
-    priors: list[Prior | None], monomials: list[Monomial] | None, geometry: Geometry, scale: PredictorScale
+    priors: list[Prior | None],
+    stand_ins: dict[int, tuple[float, float]],
+    monomials: list[Monomial] | None,
+    geometry: Geometry,
+    scale: PredictorScale,
 ) -> JointPrior:
-    """`monomials` are needed only where a prior is the weak default."""
+    """A stand-in is the mean and sd of a normal to use for another prior. Only a weak default needs `monomials`."""
     root, target, echoes = np.eye(len(priors)), np.zeros(len(priors)), []
     weak = _WeakDefaults(monomials, geometry, scale) if monomials else None
     for j, prior in enumerate(priors):
@@ -81,8 +87,8 @@ def joint_prior(
             echoes.append({**prior.as_json(), "centred": True})
         else:
             echoes.append(prior.as_json())
-        if prior.dist == "normal":
-            mean, sd = prior.arguments
+        if prior.dist == "normal" or j in stand_ins:
+            mean, sd = stand_ins.get(j, prior.arguments)
             root[j] /= sd
             target[j] = mean / sd
     is_normal = ~has_dist(priors, "flat") & ~has_dist(priors, "fixed")

@@ -23,6 +23,8 @@ class Distribution:
     parameters: dict[str, str]
     log_density: Callable[..., Any]
     sd: Callable[..., float]  # NaN where there is none
+    bulk: Callable[..., tuple[float, float]] = lambda *_: (0.0, 1.0)  # roughly, its centre and its spread
+    tail_power: Callable[..., float] = lambda *_: math.inf  # moments of a lower order exist
     support: Callable[..., tuple[float, float]] = lambda *_: _REAL_LINE
     log_mass_above_zero: Callable[..., float] = lambda *_: 0.0
 
@@ -88,6 +90,11 @@ def _lognormal_sd(meanlog: float, sdlog: float) -> float:
         return float(np.exp(meanlog + sdlog * sdlog) * np.sqrt(-np.expm1(-sdlog * sdlog)))
 
 
+def _lognormal_bulk(meanlog: float, sdlog: float) -> tuple[float, float]:
+    median = math.exp(min(max(meanlog, -200), 200))
+    return median, median * math.expm1(min(sdlog, 20))
+
+
 def _student_t_above_zero(df: float, location: float, scale: float) -> float:
     return float(np.log(special.stdtr(df, location / scale)))
 
@@ -107,24 +114,30 @@ DISTRIBUTIONS = {
         {"df": POSITIVE, "location": REAL, "scale": POSITIVE},
         _student_t,
         sd=lambda df, location, scale: scale * math.sqrt(df / (df - 2)) if df > 2 else math.nan,
+        bulk=lambda df, location, scale: (location, scale * (1 + 2 / (df + 0.1))),
+        tail_power=lambda df, location, scale: df,
         log_mass_above_zero=_student_t_above_zero,
     ),
     "cauchy": Distribution(
         {"location": REAL, "scale": POSITIVE},
         _cauchy,
         sd=lambda location, scale: math.nan,
+        bulk=lambda location, scale: (location, 3 * scale),
+        tail_power=lambda location, scale: 1.0,
         log_mass_above_zero=lambda location, scale: _student_t_above_zero(1.0, location, scale),
     ),
     "laplace": Distribution(
         {"location": REAL, "scale": POSITIVE},
         _laplace,
         sd=lambda location, scale: math.sqrt(2) * scale,
+        bulk=lambda location, scale: (location, 1.5 * scale),
         log_mass_above_zero=_laplace_above_zero,
     ),
     "uniform": Distribution(
         {"lower": REAL, "upper": REAL},
         _uniform,
         sd=lambda lower, upper: (upper - lower) / math.sqrt(12),
+        bulk=lambda lower, upper: ((lower + upper) / 2, 0.3 * (upper - lower)),
         support=lambda lower, upper: (lower, upper),
         log_mass_above_zero=lambda lower, upper: math.log((upper - max(lower, 0)) / (upper - lower)),
     ),
@@ -132,18 +145,28 @@ DISTRIBUTIONS = {
         {"shape": POSITIVE, "rate": POSITIVE},
         _gamma,
         sd=lambda shape, rate: math.sqrt(shape) / rate,
+        bulk=lambda shape, rate: (shape / rate, math.sqrt(shape) / rate),
         support=lambda *_: _HALF_LINE,
     ),
     "exponential": Distribution(
-        {"rate": POSITIVE}, _exponential, sd=lambda rate: 1 / rate, support=lambda *_: _HALF_LINE
+        {"rate": POSITIVE},
+        _exponential,
+        sd=lambda rate: 1 / rate,
+        bulk=lambda rate: (1 / rate, 1 / rate),
+        support=lambda *_: _HALF_LINE,
     ),
     "lognormal": Distribution(
-        {"meanlog": REAL, "sdlog": POSITIVE}, _lognormal, sd=_lognormal_sd, support=lambda *_: _HALF_LINE
+        {"meanlog": REAL, "sdlog": POSITIVE},
+        _lognormal,
+        sd=_lognormal_sd,
+        bulk=_lognormal_bulk,
+        support=lambda *_: _HALF_LINE,
     ),
     "beta": Distribution(
         {"a": POSITIVE, "b": POSITIVE},
         _beta,
         sd=lambda a, b: math.sqrt(a * b / (a + b + 1)) / (a + b),
+        bulk=lambda a, b: (a / (a + b), math.sqrt(a * b / (a + b + 1)) / (a + b)),
         support=lambda *_: (0.0, 1.0),
     ),
     "pc": Distribution(

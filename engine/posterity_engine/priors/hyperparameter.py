@@ -122,7 +122,7 @@ class PositiveParameter(Hyperparameter):
         self.fixed = self._fixed_value() if prior.dist == "fixed" else None
         self.lower, self.upper = self._bounds()
         log_mass = 0.0 if self._is_log else prior.distribution.log_mass_above_zero(*prior.arguments)
-        low, high = self._support()
+        low, high = self.prior.support
         inside = math.nextafter(low, high), math.nextafter(high, low)
         self.law = np.array([*prior.encoded, self.lower, self.upper, self._power, self._is_log, *inside, log_mass])
         # The density of log(value) falls as value^power towards 0, and as value^-power towards infinity.
@@ -137,9 +137,6 @@ class PositiveParameter(Hyperparameter):
         """Whether the posterior mean of value^power exists, with a margin: one that barely does cannot be computed."""
         return bool(self.tail_powers[power > 0] > abs(power) + 0.25)
 
-    def _support(self) -> tuple[float, float]:
-        return self.prior.distribution.support(*self.prior.arguments)
-
     def _from_quantity(self, quantity: float) -> float:
         with np.errstate(all="ignore"):
             return float(np.exp((quantity if self._is_log else np.log(max(quantity, 0.0))) / self._power))
@@ -151,7 +148,7 @@ class PositiveParameter(Hyperparameter):
         return self.prior.arguments[0] if self._power == 1 and not self._is_log else value
 
     def _bounds(self) -> tuple[float, float]:
-        lower, upper = sorted(map(self._from_quantity, self._support()))
+        lower, upper = sorted(map(self._from_quantity, self.prior.support))
         if lower == upper:
             refuse_prior(self.name, "puts no weight on positive values.")
         return lower, upper

@@ -29,6 +29,19 @@ class Prior:
         return DISTRIBUTIONS[self.dist]
 
     @property
+    def support(self) -> tuple[float, float]:
+        return self.distribution.support(*self.arguments)
+
+    @property
+    def bulk(self) -> tuple[float, float]:
+        return self.distribution.bulk(*self.arguments)
+
+    @property
+    def moment_count(self) -> int:
+        """How many of the mean and the sd exist."""
+        return sum(self.distribution.tail_power(*self.arguments) > order for order in (1, 2))
+
+    @property
     def encoded(self) -> list[float]:
         return encode(self.dist, self.arguments)
 

@@ -10,10 +10,12 @@ from posterity_engine.posterior.groups import GROUP_TREATMENTS
 from posterity_engine.priors.distributions import DISTRIBUTIONS
 from posterity_engine.priors.hyperparameter import SD_QUANTITIES
 from posterity_engine.priors.prior import DEFAULT_SETS
+from posterity_engine.sampler.settings import DEFAULT_ESS
 from posterity_service.schemas.fields import Choice, Container, Number, about
 from posterity_worker.store.jobs import STATUSES
 
 PAGE_ROWS = 10_000
+APPROXIMATE_DRAWS = 4000
 DOWNLOADS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
 _CELL = {"nullable": True, "description": "A number, text, true, false or null."}
@@ -70,13 +72,13 @@ class PredictSchema(Schema):
 
 
 class McmcSchema(Schema):
-    """Settings for sampling. They have no effect on a fit by the approximation."""
+    """Settings for sampling, whether it is asked for or `auto` turns to it."""
 
-    chains = _count(1, 64, "Number of chains.")
-    warmup = _count(0, 10**6, "Warm-up iterations a chain.")
+    chains = _count(1, 64, "The default is 4.")
+    warmup = _count(0, 10**6, "Warm-up iterations a chain. By default up to 400, as the model needs.")
     thin = _count(1, 10**4, "Keep every so many draws.")
-    draws = _count(1, 10**7, "Kept draws a chain.")
-    min_ess = _count(1, 10**7, "Sample until every parameter has this effective sample size.")
+    draws = _count(1, 10**7, "Keep exactly this many draws a chain.")
+    min_ess = _count(1, 10**7, f"Sample until every bulk and tail ESS reaches this. The default is {DEFAULT_ESS}.")
 
     @validates_schema
     def check_one_length(self, data: dict[str, Any], **_: Any) -> None:
@@ -144,6 +146,17 @@ class RowsQuerySchema(Schema):
         metadata=about(f"For JSON, the default and the most is {PAGE_ROWS}. A download has every row by default."),
     )
     format = fields.String(validate=Choice(["json", *DOWNLOADS]), metadata=about("Overrides the Accept header."))
+
+
+class DrawsQuerySchema(RowsQuerySchema):
+    draws = fields.Integer(
+        validate=validate.Range(1, 10**6),
+        metadata=about(f"How many to draw from an approximation; the default is {APPROXIMATE_DRAWS}. Not for MCMC."),
+    )
+    effect = fields.List(
+        fields.String(),
+        metadata=about("Adds a column for each level of this effect. An MCMC fit then gives its summarised draws."),
+    )
 
 
 class EffectQuerySchema(RowsQuerySchema):

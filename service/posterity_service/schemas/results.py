@@ -4,7 +4,7 @@ from typing import Any
 
 from marshmallow import Schema, fields, validate
 
-from posterity_engine.assess.leave_one_out import FLAGS
+from posterity_engine.assess.flags import FLAGS
 from posterity_service.schemas.fields import about
 from posterity_service.schemas.requests import PAGE_ROWS
 
@@ -44,7 +44,14 @@ class ShapeSchema(Schema):
     marginal = fields.Nested(DensitySchema, required=True)
 
 
+class ErrorsSchema(Schema):
+    mean = _number("Of the mean.")
+    sd = _number("Of the sd.")
+    quantiles = _named(fields.Float(allow_none=True), "Of each quantile.")
+
+
 class MarginalSchema(ShapeSchema):
+    mcse = fields.Nested(ErrorsSchema, metadata=about("Monte Carlo standard errors, if it was sampled."))
     mean = _number("Null if it does not exist.")
     sd = _number("Null if it does not exist.")
     quantiles = _named(fields.Float(), "Probability to quantile.")
@@ -86,7 +93,16 @@ class ObservationsSchema(RowTableSchema):
     cpo = _numbers()
     pit = _numbers("P(Y ≤ y | the other rows).")
     pit_randomised = _numbers("Uniform under a true model, for counts too.")
+    pareto_k = _numbers("For MCMC: of the row's importance weights, before any repair.")
     flag = fields.List(fields.String(allow_none=True, validate=validate.OneOf(FLAGS)))
+
+
+class DrawsSchema(RowTableSchema):
+    columns = fields.Dict(
+        keys=fields.String(),
+        values=_numbers(),
+        metadata=about("On a page: chain, draw, and each coefficient and hyperparameter."),
+    )
 
 
 class EffectSchema(RowTableSchema):
@@ -146,8 +162,11 @@ class ResultSchema(Schema):
         fields.Dict(keys=fields.String(), values=fields.Nested(ShapeSchema)), "By effect and level."
     )
     criteria = fields.Nested(CriteriaSchema, required=True)
-    diagnostics = fields.Dict(required=True, metadata=about("The check of the approximation, and the rows refitted."))
+    diagnostics = fields.Dict(
+        required=True, metadata=about("The check of the approximation, any reason to fall back, and how sampling went.")
+    )
     timing = _named(fields.Float(), "Seconds for each stage.")
+    draws = fields.Nested(DrawsSchema, required=True, metadata=about("Where the joint draws are."))
     observations = fields.Nested(ObservationsSchema, required=True)
     predictions = fields.Nested(PredictionsSchema, metadata=about("For the rows of `predict`."))
     imputations = fields.Nested(PredictionsSchema, metadata=about("For the rows with a null response."))

@@ -1,0 +1,26 @@
+"""The flag on each fitted row."""
+
+import numpy as np
+import pyarrow as pa
+
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.families.family import Family
+from posterity_engine.posterior.columns import Columns
+
+FLAGS = ["integrated", "refitted", "outlier", "constant", "unreliable", "undefined"]
+NO_FLAG, INTEGRATED, REFITTED, OUTLIER, CONSTANT, UNRELIABLE, UNDEFINED = range(-1, len(FLAGS))
+
+# A row is an outlier when a true model would give so extreme a one in under this share of data sets.
+_OUTLIER_CHANCE = 1e-3
+
+
+def flag_unusual(family: Family, rows: Columns, weight: Floats, flags: np.ndarray) -> None:
+    log_cpo, pit = rows["log_cpo"], rows["pit"]
+    upper_tail = 1 - pit + np.exp(log_cpo) if family.is_discrete else 1 - pit
+    is_outlier = np.minimum(pit, upper_tail) < _OUTLIER_CHANCE / (2 * weight.sum())
+    flags[is_outlier & (flags < OUTLIER)] = OUTLIER
+    flags[(rows["variance_log"] < 1e-24) & (np.abs(log_cpo - rows["plug_in"]) < 1e-9)] = CONSTANT
+
+
+def flag_column(flags: np.ndarray) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(pa.array(flags, mask=flags == NO_FLAG), pa.array(FLAGS))

@@ -1,0 +1,95 @@
+"""Coefficient priors that are not normal, inside the sampler's density.
+
+The approximation gave each a normal stand-in, and the ratio of the two is put back here. Bounded coefficients are
+folded into their range one at a time, each carrying the rest of x along its regression line. Away from the bounds the
+fold is the identity, so a ridge between coefficients stays straight.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from posterity_engine.compiled.arrays import Floats, Matrix
+from posterity_engine.compiled.elementary import logistic_parts
+from posterity_engine.compiled.kernel import helper, inlined
+from posterity_engine.inla.quadratic import add_scaled
+from posterity_engine.linalg.dense import dot
+from posterity_engine.model.model import Model
+from posterity_engine.priors.distributions import log_density
+
+# The columns of `table`, after the encoded prior.
+_LOWER, _UPPER, _SOFTNESS, _SHIFT, _MEAN, _SD = range(4, 10)
+_STRETCH, _SLOPE = range(2)
+_SOFTNESS_SDS, _DIFFERENCE = 0.7, 1e-4
+
+
+class OtherPriors(NamedTuple):
+    table: Matrix
+    loading: Matrix  # the coefficient is shift + loading x
+    pull: Matrix  # how x moves when the coefficient rises by 1 and the earlier bounded ones stay
+
+
+def other_priors(model: Model, mean: Floats, covariance: Floats) -> OtherPriors:
+    """From x's approximate moments. The coefficient nearest a bound goes first, and unbounded ones last."""
+    basis, priors = model.basis, model.other_priors
+
+    def room(j: int) -> float:
+        (lower, upper), loading = priors[j].support, basis.transform[j]
+        centre = basis.shift[j] + loading @ mean
+        return float(min(centre - lower, upper - centre) / math.sqrt(loading @ covariance @ loading))
+
+    order, table, pulls, remaining = sorted(priors, key=room), [], [], covariance
+    for j in order:
+        pull = remaining @ basis.transform[j]
+        variance = float(basis.transform[j] @ pull)
+        pulls.append(pull / variance)
+        if math.isfinite(min(map(abs, priors[j].support))):
+            remaining = remaining - np.outer(pull, pull) / variance
+        softness = _SOFTNESS_SDS * math.sqrt(variance)
+        table.append([*priors[j].encoded, *priors[j].support, softness, basis.shift[j], *model.stand_ins[j]])
+    return OtherPriors(
+        np.reshape(table, (len(order), _SD + 1)), basis.transform[order], np.reshape(pulls, (len(order), len(mean)))
+    )
+
+
+@inlined
+def _folded(value: float, lower: float, upper: float, softness: float) -> tuple[float, float, float]:
+    """The value inside its bounds, the log of that map's derivative, and the derivative of that log."""
+    _, below, log_above, log_below = logistic_parts((value - lower) / softness)
+    beyond, _, log_beyond, log_within = logistic_parts((value - upper) / softness)
+    if value < lower:  # each form is exact near its own bound
+        inside = lower + softness * (log_within - log_below)
+    elif value > upper:
+        inside = upper + softness * (log_beyond - log_above)
+    else:
+        inside = value + softness * (log_within - log_above)
+    log_stretch = log_above + log_within + math.log(-math.expm1((lower - upper) / softness))
+    return inside, log_stretch, (below - beyond) / softness
+
+
+@helper
+def fold(priors: OtherPriors, x: Floats, with_gradient: bool, memory: Floats) -> float:
+    """Moves x inside the bounds. Returns the log of the Jacobian and of the priors' ratios to their stand-ins."""
+    total = 0.0
+    for j in range(len(priors.table)):
+        row = priors.table[j]
+        free = row[_SHIFT] + dot(priors.loading[j], x)
+        value, log_stretch, bend = _folded(free, row[_LOWER], row[_UPPER], row[_SOFTNESS])
+        add_scaled(value - free, priors.pull[j], x)
+        distance = (value - row[_MEAN]) / row[_SD]
+        total += log_stretch + log_density(row, value) + 0.5 * distance * distance
+        if with_gradient:  # NUTS is exact under any force that depends on position alone, so a difference will do
+            gap = _DIFFERENCE * min(row[_SOFTNESS], value - row[_LOWER], row[_UPPER] - value) + 1e-300
+            slope = (log_density(row, value + gap) - log_density(row, value - gap)) / (2.0 * gap)
+            memory[j, _STRETCH] = math.exp(log_stretch)
+            memory[j, _SLOPE] = memory[j, _STRETCH] * (slope + distance / row[_SD]) + bend
+    return total
+
+
+@helper
+def unfold_gradient(priors: OtherPriors, memory: Floats, gradient: Floats) -> None:
+    """From a gradient in the folded x to one in the free x, with that of what `fold` returned."""
+    for j in range(len(priors.table) - 1, -1, -1):
+        change = (memory[j, _STRETCH] - 1.0) * dot(priors.pull[j], gradient) + memory[j, _SLOPE]
+        add_scaled(change, priors.loading[j], gradient)

@@ -1,0 +1,1 @@
+"""Markov chains for any log density. Nothing here knows of formulas, families or data."""

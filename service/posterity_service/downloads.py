@@ -1,0 +1,75 @@
+"""Any table of a finished job, as pages of JSON or as a file."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+from flask import Response, request, send_file
+from sqlalchemy import Row
+
+from posterity_engine.errors import InputError, listed
+from posterity_service.problems import HttpError, not_found
+from posterity_service.schemas.requests import DOWNLOADS, PAGE_ROWS
+from posterity_service.web import service
+from posterity_worker.store.jobs import SUCCEEDED
+
+FILE_RESPONSES = {
+    200: {"content": {media: {"schema": {"type": "string", "format": "binary"}} for media in DOWNLOADS.values()}}
+}
+_FORMATS = {"application/json": "json", **{media: name for name, media in DOWNLOADS.items()}}
+
+
+def succeeded_job(job_id: str) -> Row[Any]:
+    job = service().store.jobs.get(job_id)
+    if job is None:
+        raise not_found("job", job_id)
+    if job.status != SUCCEEDED:
+        raise HttpError(409, "no_result", f"The job's status is '{job.status}', so it has no result.")
+    return job
+
+
+def requested(query: dict[str, Any], rows: int, page_rows: int = PAGE_ROWS) -> tuple[str, range]:
+    """The format, and which of the table's rows."""
+    start, form = query["offset"], query.get("format") or _accepted_format()
+    if start >= rows:
+        raise InputError("invalid_request", f"`offset` must be below the table's {rows} rows.", field="offset")
+    limit = min(query.get("limit", rows), page_rows if form == "json" else rows)
+    return form, range(start, min(start + limit, rows))
+
+
+def page_links(link: Callable[..., str], page: range, rows: int) -> dict[str, Any]:
+    following = link(offset=page.stop, limit=len(page)) if page.stop < rows else None
+    return {"rows": rows, "href": link(), "offset": page.start, "next": following}
+
+
+def download(pieces: Iterator[pa.Table], form: str, name: str) -> Response:
+    """Written to a file first, so that a failure is an error and never a download that is cut short."""
+    file, first = tempfile.TemporaryFile(), next(pieces)  # noqa: SIM115 - the response closes it
+    if form == "csv":
+        writer = pyarrow.csv.CSVWriter(file, first.schema)
+    else:
+        writer = pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=["flag"])
+    with writer:
+        writer.write_table(first)
+        for table in pieces:
+            writer.write_table(table)
+    file.seek(0)
+    return send_file(file, DOWNLOADS[form], as_attachment=True, download_name=f"{name}.{form}")
+
+
+def inert(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """An apostrophe before whatever a spreadsheet would run as a formula."""
+    is_formula = pc.match_substring_regex(text, r"^([\t\r\n]|\s*[=+\-@])")
+    is_number = pc.match_substring_regex(text, r"^-\d+(\.\d+)?$")
+    return pc.if_else(pc.and_not(is_formula, is_number), pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _accepted_format() -> str:
+    best = request.accept_mimetypes.best_match(_FORMATS) if request.accept_mimetypes else "application/json"
+    if best is None:
+        raise HttpError(406, "not_acceptable", f"This table can be sent as {listed(list(_FORMATS))}.")
+    return _FORMATS[best]

@@ -1,0 +1,79 @@
+"""Joint posterior draws: those that sampling kept, or fresh ones from a stored approximation."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from flask import Response, url_for
+from sqlalchemy import Row
+
+from posterity_engine.errors import InputError, listed, quoted
+from posterity_engine.posterior.draws import draws_table, joint_draws
+from posterity_engine.posterior.stored import from_table
+from posterity_service.downloads import FILE_RESPONSES, download, inert, page_links, requested, succeeded_job
+from posterity_service.schemas.requests import APPROXIMATE_DRAWS, PAGE_ROWS, DrawsQuerySchema
+from posterity_service.schemas.results import DrawsSchema
+from posterity_service.web import Blueprint, json_response, service
+from posterity_worker.store.tables import DRAWS, POSTERIOR
+
+blueprint = Blueprint("draws", __name__, url_prefix="/v1/jobs/<id:job_id>", description="Joint posterior draws.")
+
+# Numbers: in a page or one piece of a download, and the most that one request may have made for it.
+_PIECE_CELLS, _MOST_MADE = 2_000_000, 25_000_000
+Reader = Callable[[int, int], pa.Table]
+
+
+@blueprint.get("/draws")
+@blueprint.doc(operationId="readDraws", responses=FILE_RESPONSES)
+@blueprint.arguments(DrawsQuerySchema, location="query")
+@blueprint.response(200, DrawsSchema)
+def read(query: dict[str, Any], job_id: str) -> Response:
+    """Joint draws of every coefficient and hyperparameter
+
+    The same request always gives the same draws.
+    """
+    job = succeeded_job(job_id)
+    result, sizes = orjson.loads(job.result), orjson.loads(job.outputs)
+    if DRAWS in sizes and "draws" in query:
+        detail = "An MCMC fit has the draws that it kept. Use `limit` for fewer, or fit again for more."
+        raise InputError("invalid_request", detail, field="draws")
+    rows, width = sizes.get(DRAWS), len(result["coefficients"]) + len(result["hyperparameters"])
+    reader: Reader = partial(service().store.tables.read, job_id, DRAWS)
+    if rows is None or "effect" in query:
+        made = _made(job, result, sizes, width, query)
+        rows, width, reader = made.num_rows, made.num_columns, lambda start, stop: made[start:stop]
+    stride = max(_PIECE_CELLS // width, 1)
+    form, wanted = requested(query, rows, min(stride, PAGE_ROWS))
+    if form != "json":
+        pieces = (reader(start, min(start + stride, wanted.stop)) for start in wanted[::stride])
+        return download(map(_with_inert_names, pieces) if form == "csv" else pieces, form, "draws")
+    table = reader(wanted.start, wanted.stop)
+    columns = {name: column.to_numpy() for name, column in zip(table.column_names, table.columns, strict=True)}
+    link = partial(url_for, "draws.read", job_id=job_id, draws=query.get("draws"), effect=query.get("effect"))
+    return json_response(page_links(link, wanted, rows) | {"columns": columns})
+
+
+def _made(job: Row[Any], result: dict[str, Any], sizes: dict[str, int], width: int, query: dict[str, Any]) -> pa.Table:
+    stored_as, effects = result["effects"], list(dict.fromkeys(query.get("effect", [])))
+    if unknown := [name for name in effects if name not in stored_as]:
+        detail = f"There is no effect {quoted(unknown[0])}. The effects are {listed(list(stored_as)) or 'none'}."
+        raise InputError("invalid_request", detail, field="effect")
+    # Any effect takes a draw of them all.
+    count = result["diagnostics"].get("summarised_draws") or query.get("draws", APPROXIMATE_DRAWS)
+    width += sum(sizes[table] for table in stored_as.values()) if effects else 0
+    if count * width > _MOST_MADE:
+        detail = f"{count:,} draws of {width:,} quantities is past the limit of {_MOST_MADE:,} numbers."
+        raise InputError("too_large", detail + " Lower `draws`." * (DRAWS not in sizes), field="draws")
+    tables = service().store.tables
+    posterior = from_table(tables.read(job.id, POSTERIOR))
+    places = np.concatenate([np.zeros(0, np.intp), *(posterior.layout.places[name] for name in effects)])
+    levels = {name: tables.read(job.id, stored_as[name])["levels"].to_pylist() for name in effects}
+    names = posterior.reported.names + [f"{name}[{level}]" for name in effects for level in levels[name]]
+    return draws_table(names, *joint_draws(posterior, count, result["seed"], places))
+
+
+def _with_inert_names(table: pa.Table) -> pa.Table:
+    return table.rename_columns(inert(pa.chunked_array([table.column_names])).to_pylist())
