@@ -23,7 +23,6 @@ _WANTED_ERROR, _TRUSTED_ERROR = 0.025, 0.05
 _EVEN_SHARE = 0.7  # weights this even have no tail that matters, whatever its shape
 _DRAW_COUNTS = (200, 1000, 10**9)
 _LEAST_BUDGET, _BUDGET_RUNS = 5e9, 2.0
-_FEWEST_DRAWS = 200
 
 
 class _Repair(NamedTuple):
@@ -32,76 +31,79 @@ class _Repair(NamedTuple):
     flag: int
 
 
+Attempt = tuple[_Repair | None, float]  # and the work that it took
+
+
 def repair_drawn(sampling: Sampling, rows: Columns) -> np.ndarray:
     """Writes to `rows`, and returns the flags. Each way has a budget of work, and takes the worst rows first."""
-    model, posterior, problem = sampling.model, sampling.posterior, sampling.density.problem
-    share, count = np.nan_to_num(rows["effective_share"]), len(posterior.latent)
-    is_noisy = 1 - share > share * count * _WANTED_ERROR**2 if count >= _FEWEST_DRAWS else False
-    pending = np.flatnonzero((rows["pareto_k"] > LARGEST_PARETO_K) | is_noisy | ~np.isfinite(rows["log_cpo"]))
-    pending, flags = pending[np.argsort(share[pending], kind="stable")], np.full(len(share), NO_FLAG, np.int8)
-    is_wrong = (rows["pareto_k"] > LARGEST_PARETO_K) & (share < _EVEN_SHARE) | (
-        1 - share > share * count * _TRUSTED_ERROR**2
-    )
-    flags[pending[is_wrong[pending]]] = UNRELIABLE
+    model, count = sampling.model, len(sampling.posterior.latent)
+    share, is_heavy = np.nan_to_num(rows["effective_share"]), rows["pareto_k"] > LARGEST_PARETO_K
+    error = np.sqrt(np.maximum(1 / np.maximum(share, 1e-300) - 1, 0) / count)
+    flags = np.where(is_heavy & (share < _EVEN_SHARE) | (error > _TRUSTED_ERROR), UNRELIABLE, NO_FLAG).astype(np.int8)
+    pending = np.flatnonzero(is_heavy | (error > _WANTED_ERROR))
+    pending = pending[np.argsort(share[pending], kind="stable")].tolist()
     budget = min(max(_LEAST_BUDGET, _BUDGET_RUNS * sampling.ensemble.spent), model.control.budget)
 
-    def settle(chosen: np.ndarray, outcomes: list[_Repair | None]) -> np.ndarray:
-        for row, outcome in zip(chosen, outcomes, strict=True):
-            if outcome:
-                rows["log_cpo"][row], rows["pit"][row], flags[row] = outcome
-        return pending[~np.isin(pending, [row for row, outcome in zip(chosen, outcomes, strict=True) if outcome])]
+    def attempt(way: Callable[[int], Attempt], chosen: list[int], most_at_once: int) -> list[int]:
+        """Returns the rows that are left."""
+        left, spent, done = [], 0.0, 0
+        while done < len(chosen) and spent < budget:
+            batch = chosen[done : done + min(max(done, 2), most_at_once)]
+            for row, (repair, work) in zip(batch, model.control.map(way, batch, math.inf), strict=True):
+                spent, done = spent + work, done + 1
+                if repair:
+                    rows["log_cpo"][row], rows["pit"][row], flags[row] = repair
+                else:
+                    left.append(row)
+        return left + chosen[done:]
 
-    if len(pending) and model.is_flat.any():
-        chosen = pending[: max(int(budget / sampling.approximation.work), 1)]
-        pending = settle(chosen, [_if_improper(sampling, int(row)) for row in chosen])
-    if len(pending):
+    if pending and count >= _DRAW_COUNTS[0]:
         lines = Lines(sampling, _DRAW_COUNTS)
-        for find, row_work in ((lines.own_effects, 1e6), (lines.everything, 1e6 + 1e5 * len(problem.y))):
-            chosen = pending[: max(int(budget / row_work), 1)]
-            tasks = model.control.map(partial(_integrated, lines, find), chosen.tolist(), row_work * len(chosen))
-            pending = settle(chosen, list(tasks))
-    spent = 0.0
-    for row in pending[flags[pending] == UNRELIABLE] if count >= _FEWEST_DRAWS else ():
-        if spent > budget:
-            break
-        outcome, work = _refitted(sampling, int(row), budget)
-        spent += work
-        settle(np.array([row]), [outcome])
-    flag_unusual(model.family, rows, problem.weight, flags)
+        pending = attempt(partial(_if_improper, sampling), pending, 32) if model.is_flat.any() else pending
+        pending = attempt(partial(_integrated, lines, lines.own_effects, budget), pending, 64)
+        pending = attempt(partial(_integrated, lines, lines.everything, budget), pending, 8)
+        attempt(partial(_refitted, sampling, budget), [row for row in pending if flags[row] == UNRELIABLE], 2)
+    flag_unusual(model.family, rows, sampling.density.problem.weight, flags)
     return flags
 
 
-def _if_improper(sampling: Sampling, row: int) -> _Repair | None:
+def _if_improper(sampling: Sampling, row: int) -> Attempt:
+    problem = sampling.density.problem
+    work = 1e6 + 6 * problem.design.size * (len(problem.design) + 20)
     try:
-        without_one_copy(sampling.model, sampling.density.problem, row, with_start=False)
+        without_one_copy(sampling.model, problem, row, with_start=False)
     except FitError:
         sampling.model.control.check()
-        return _Repair(math.nan, math.nan, UNDEFINED)
-    return None
+        return _Repair(math.nan, math.nan, UNDEFINED), work
+    return None, work
 
 
-def _integrated(lines: Lines, find: Callable[[int], Direction | None], row: int) -> _Repair | None:
+def _integrated(lines: Lines, find: Callable[[int], Direction | None], budget: float, row: int) -> Attempt:
     """Importance sampling again, on ever more draws, with a direction integrated out."""
-    if (direction := find(row)) is None:
-        return None
-    for posterior in lines.posteriors:
+    direction, work, most = find(row), 0.0, len(lines.posteriors[-1].latent)
+    for posterior in lines.posteriors if direction else ():
+        assert direction is not None
+        if work and direction.work * len(posterior.latent) > budget / 10:
+            break
         log_density, below = lines.integrate(direction, posterior)
+        work += direction.work * (drawn := len(below)) + 5e5
         if not np.isfinite(log_density + below).all():
-            return None
+            break
         [weights], [shape] = smooth(-log_density[None])
-        share, drawn = 1 / (len(weights) * (weights @ weights)), len(weights)
-        pit, is_last = float(weights @ below), posterior is lines.posteriors[-1]
+        share, pit = 1 / (drawn * (weights @ weights)), float(weights @ below)
+        # The PIT's tolerance is a fifth of the log CPO's.
         error = math.sqrt(max((1 / share - 1) / drawn, 25 * np.square(weights) @ np.square(below - pit)))
         has_light_tail = share > _EVEN_SHARE or (shape <= LARGEST_PARETO_K and drawn > _DRAW_COUNTS[0])
-        if has_light_tail and error < (_TRUSTED_ERROR if is_last else _WANTED_ERROR):
+        if has_light_tail and error < (_TRUSTED_ERROR if drawn == most else _WANTED_ERROR):
             highest = log_density.max()
-            return _Repair(highest + math.log(weights @ np.exp(log_density - highest)), min(pit, 1.0), INTEGRATED)
-        if is_last or share < 0.1:
+            log_cpo = highest + math.log(weights @ np.exp(log_density - highest))
+            return _Repair(log_cpo, min(pit, 1.0), INTEGRATED), work
+        if drawn == most or share < 0.1 or (drawn > _DRAW_COUNTS[0] and shape > 0.7):
             break
-    return None
+    return None, work
 
 
-def _refitted(sampling: Sampling, row: int, budget: float) -> tuple[_Repair | None, float]:
+def _refitted(sampling: Sampling, budget: float, row: int) -> Attempt:
     """CPO bridges the two posteriors; if they are too far apart, it is the ratio of their marginal likelihoods."""
     problem = sampling.density.problem
     try:

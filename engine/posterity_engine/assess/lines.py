@@ -25,6 +25,11 @@ class Direction:
     rows: Indices  # those that it moves, the left-out one first
     rate: Floats
 
+    @property
+    def work(self) -> float:
+        """For each draw."""
+        return 2500 + 150 * len(self.rows)
+
 
 class _Index:
     """Where each key occurs."""

@@ -1,4 +1,4 @@
-"""A whole run: warm-up, then rounds of sampling until it is long enough, again with smaller steps if it diverges."""
+"""A whole run: warm-up, then rounds of sampling until it is long enough, again with more care if it goes badly."""
 
 import math
 from dataclasses import dataclass
@@ -13,10 +13,11 @@ from posterity_engine.sampler.chain import Plan, Record
 from posterity_engine.sampler.diagnostics import convergence
 from posterity_engine.sampler.ensemble import Ensemble
 from posterity_engine.sampler.settings import Settings
-from posterity_engine.sampler.tuning import warm_up
+from posterity_engine.sampler.tuning import leans_on_jumps, warm_up
 
 LARGEST_RHAT = 1.01
 TOLERATED_DIVERGENCES = 1 / 2000  # of the draws
+_STUCK_SHARE = 0.2  # of the draws, as ESS
 _ACCEPTANCES = (0.8, 0.93, 0.985)
 # With no length given, a cheap model gets more than its least: as much as this work buys.
 _SPARE_WORK, _FEWEST_DRAWS, _MOST_SPARE_DRAWS = 5e8, 800, 10_000
@@ -48,20 +49,24 @@ class Run:
 
 def sample(ensemble: Ensemble, settings: Settings, budget: float, until: float) -> Run:
     """`budget` bounds the work of a run whose length is not given."""
-    control = ensemble.control
-    for retries, acceptance in enumerate(_ACCEPTANCES):
+    control, caution, retries = ensemble.control, 0, 0
+    while True:
         warmed = control.fraction + 0.15 * (until - control.fraction)
-        plan, warmup = warm_up(ensemble, settings.warmup, acceptance, warmed)
+        plan, warmup = warm_up(ensemble, settings.warmup, _ACCEPTANCES[caution], retries > 0, warmed)
         draws = _Draws(ensemble, plan._replace(thin=settings.thin), settings, warmup, retries)
         length = settings.draws or _first_length(ensemble, settings, budget)
         while True:
             run = draws.extended(length, until if settings.draws else (control.fraction + until) / 2)
-            if run.is_divergent and acceptance < _ACCEPTANCES[-1] and 3 * ensemble.spent < budget:
-                ensemble.log_step -= 0.5
+            may_retry = 3 * ensemble.spent < budget
+            if may_retry and run.is_divergent and caution + 1 < len(_ACCEPTANCES):
+                caution, ensemble.log_step = caution + 1, ensemble.log_step - 0.5
+                break
+            # Jumps that are accepted on the whole can still leave a chain stuck in a tail.
+            if may_retry and leans_on_jumps(plan) and run.least_ess < _STUCK_SHARE * settings.chains * length:
                 break
             if (length := _next_length(ensemble, settings, run, budget)) <= run.traces.shape[1]:
                 return run
-    raise AssertionError("the last attempt always returns")
+        retries += 1
 
 
 def log_normaliser(ensemble: Ensemble, run: Run) -> Estimate:

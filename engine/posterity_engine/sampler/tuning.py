@@ -14,11 +14,14 @@ _FEWEST, _MOST, _CHEAP_WORK = 150, 400, 1e9
 _MOST_RECORDED = 2**23  # numbers
 _FEWEST_TO_FIT = 20
 # Where jumps are accepted this often, the reference is nearly the posterior, and local moves only guard its tails.
-_CLOSE, _USEFUL, _WORTH_TRYING = 0.7, 0.45, 0.1
+_CLOSE, _USEFUL, _WORTH_TRYING = 0.82, 0.62, 0.1
 
 
-def warm_up(ensemble: Ensemble, iterations: int | None, acceptance: float, until: float) -> tuple[Plan, int]:
-    """Returns the plan and the iterations a chain. Left to choose them, it stops early if there is nothing to gain."""
+def warm_up(ensemble: Ensemble, iterations: int | None, acceptance: float, is_thorough: bool, until: float) -> tuple[Plan, int]:
+    """Returns the plan and the iterations a chain. Left to choose them, it stops early if there is nothing to gain.
+
+    If it `is_thorough`, it takes no short cut on the strength of jumps.
+    """
     density, chains, begun = ensemble.density, len(ensemble.walkers), ensemble.control.fraction
     has_outer, has_inner = float(density.shape.outer > 0), float(not density.target.is_exact)
     affordable = int(np.clip(_CHEAP_WORK / (chains * ensemble.iteration_work), _FEWEST, _MOST))
@@ -32,13 +35,14 @@ def warm_up(ensemble: Ensemble, iterations: int | None, acceptance: float, until
         if has_inner:
             ensemble.log_step = tally[chain.LOG_STEPS] / tally[chain.TRANSITIONS]
         joint, outer = jump_rates(tally)
-        if iterations is None and (joint if has_inner else outer if has_outer else 1.0) > _CLOSE + 0.05:
+        is_close = (joint if has_inner else outer if has_outer else 1.0) > _CLOSE
+        if is_close and iterations is None and not is_thorough:
             total = end
             break
         if 0 < window < len(ends) - 1 and draws.shape[1] > 2 and chains * draws.shape[1] >= _FEWEST_TO_FIT:
             size, dense = density.shape.outer, density.shape.dense
             ensemble.remap(estimate(draws[..., :size], size), estimate(draws[..., size:], dense) if has_inner else None)
-    return _choose(*jump_rates(tally), has_outer, has_inner), total
+    return _choose(*jump_rates(tally), has_outer, has_inner, is_thorough), total
 
 
 def jump_rates(tally: Floats) -> tuple[float, float]:
@@ -59,13 +63,16 @@ def _explore(ensemble: Ensemble, plan: Plan, count: int, until: float) -> tuple[
     return draws, ensemble.run(plan, records, "warming up", until)
 
 
-def _choose(joint: float, outer: float, has_outer: float, has_inner: float) -> Plan:
-    if joint > _USEFUL:
-        return Plan(1.0, 0.0, _local_share(joint), has_outer * _local_share(joint))
-    jumps = (1.0 if rate > _WORTH_TRYING else 0.0 for rate in (joint, outer))
+def _choose(joint: float, outer: float, has_outer: float, has_inner: float, is_thorough: bool) -> Plan:
+    def local_share(rate: float) -> float:
+        return 1.0 if is_thorough or rate < _USEFUL else 0.3 if rate < _CLOSE else 0.06
+
+    if (share := local_share(joint)) < 1:
+        return Plan(1.0, 0.0, share, has_outer * share)
     # A jump is the only way between separated modes, so some are always tried.
-    return Plan(next(jumps), has_outer * max(next(jumps), 0.2), has_inner, has_outer * _local_share(outer))
+    outer_jump = has_outer * (1.0 if outer > _WORTH_TRYING else 0.2)
+    return Plan(float(joint > _WORTH_TRYING), outer_jump, has_inner, has_outer * local_share(outer))
 
 
-def _local_share(rate: float) -> float:
-    return 0.06 if rate > _CLOSE else 0.3 if rate > _USEFUL else 1.0
+def leans_on_jumps(plan: Plan) -> bool:
+    return 0 < plan.nuts < 1 or 0 < plan.slides < 1
