@@ -112,10 +112,10 @@ def _answer(model: Model, watch: _Stopwatch, choice: dict[str, Any]) -> Answer:
         if check["reliable"] or method == "inla":
             return approximated(model, approximation, rows, unreliable(check, could_sample=True))
         density = model_density(model, approximation)
-        if expected_work(density, model.request.mcmc) > control.budget:
+        if expected_work(density, model.request.mcmc, model.rows.count) > control.budget:
             return approximated(model, approximation, rows, unreliable(check, could_sample=False))
         choice["fallback_reason"] = check["reason"]
     watch.lap("approximation")
-    sampling = sample_model(model, approximation, density, until=0.75)
+    sampling = sample_model(model, approximation, density, 2 * control.budget, until=0.75)
     watch.lap("sampling")
     return sampled(sampling)

@@ -19,7 +19,8 @@ from posterity_engine.posterior.latent import Projection
 from posterity_engine.posterior.mixture import Mixture, warp, warp_shape
 
 # The first axis of the result, whose others are (points, rows). L is the row's log likelihood.
-LOG_CPO, PIT, CPO_ERROR, MEAN_LOG, VARIANCE_LOG, LOG_MEAN = range(6)
+# CORRECTION is the part of LOG_CPO that the cavity's shape adds; a normal likelihood has none.
+LOG_CPO, PIT, CPO_ERROR, MEAN_LOG, VARIANCE_LOG, LOG_MEAN, CORRECTION = range(7)
 # Below this share of a predictor's precision from the other rows and the prior, the cavity is lost in rounding.
 _LEAST_SHARE = 1e-7
 _SETTLED = 1e-4
@@ -60,7 +61,7 @@ def site_terms(
 ) -> Stack:
     """By quadrature. `sites` is (points, 3, rows): shift, precision and third. `plain_sd` is under their q."""
     predictor, (points, total) = projection.marginals, plain_sd.shape
-    out, work, tilted = np.empty((6, points, total)), np.empty((5, BLOCK)), tilted_workspace()
+    out, work, tilted = np.empty((7, points, total)), np.empty((5, BLOCK)), tilted_workspace()
     slope, constant, cavity_mean, cavity_sd, cavity_skew = work[0], work[1], work[2], work[3], work[4]
     for start in range(0, total, BLOCK):
         stop, observed, known = min(start + BLOCK, total), y[start:], extra[start:]
@@ -86,13 +87,17 @@ def site_terms(
                 correction, error = _cavity_shape(moved, share, others_widening, others_skew, bent)
                 error += 0.25 * abs(own_skew * others_skew) * (moved * moved + 1.0 / share - 1.0)
                 log_mass = tilted[LOG_MASS, i] + constant[i] + 0.5 * (log(share) - share * moved * moved)
-                terms[LOG_CPO, i] = log_mass + (own_skew * others_skew / 6.0 - correction if error < 1.0 else 0.0)
+                terms[CORRECTION, i] = own_skew * others_skew / 6.0 - correction if error < 1.0 else 0.0
+                terms[LOG_CPO, i] = log_mass + terms[CORRECTION, i]
                 terms[CPO_ERROR, i] = error if share > 1e-3 else 1e6  # the sites are not that exact
                 terms[MEAN_LOG, i] = tilted[MEAN_L, i] + constant[i]
                 terms[MEAN_LOG, i] += others_skew * own_skew / 6.0 - 0.5 * widening * (1.0 - share)
-                terms[VARIANCE_LOG, i] = tilted[VARIANCE_L, i] * (1.0 + widening)
+                leaning = max(1.0 + others_skew * moved * share * (1.0 - share) / (tilted[VARIANCE_L, i] + 1e-300), 0.5)
+                terms[VARIANCE_LOG, i] = tilted[VARIANCE_L, i] * (1.0 + widening) * min(leaning, 1.5)
                 terms[LOG_MEAN, i] = tilted[LOG_MEAN_EXP_L, i] + constant[i]
                 terms[LOG_MEAN, i] += 0.5 * widening * ((moved * share) ** 2 - (1.0 - share)) / (2.0 - share) ** 2
+                centre, narrowed = -moved * share / (2.0 - share), (1.0 - share) / (2.0 - share)
+                terms[LOG_MEAN, i] += others_skew / 6.0 * (centre * (centre * centre - 3.0 * narrowed) + own_skew)
                 # The same factor moves and stretches the cavity.
                 pull = others_widening * moved + 0.5 * others_skew * (moved * moved + 1.0 / share - 1.0)
                 stretch = (others_widening + others_skew * moved) / share
@@ -102,7 +107,7 @@ def site_terms(
                 cavity_skew[i] = others_skew / (share * math.sqrt(share))
             for i in range(len(mean)):
                 width = cavity_sd[i] * max(likelihood.bend, math.sqrt(abs(precision[i])))
-                terms[PIT, i] = _average_cdf(
+                terms[PIT, i] = average_cdf(
                     likelihood.cdf, values, observed[i], known[i], cavity_mean[i], cavity_sd[i], cavity_skew[i], width
                 )
     return out
@@ -128,7 +133,7 @@ def _cavity_shape(
 
 
 @inlined
-def _average_cdf(
+def average_cdf(
     cdf: int, parameters: Floats, y: float, extra: float, mean: float, sd: float, skew: float, width: float
 ) -> float:
     first, last = probability_rule(width)
@@ -155,7 +160,7 @@ def predictive_cdf(likelihood: Likelihood, parameters: MatrixIn, y: float, extra
     total = 0.0
     for k in range(len(parameters)):
         mean, sd, skew = predictor.mean[k, 0], predictor.sd[k, 0], predictor.skew[k, 0]
-        total += predictor.weight[k] * _average_cdf(likelihood.cdf, parameters[k], y, extra, mean, sd, skew, 5.0)
+        total += predictor.weight[k] * average_cdf(likelihood.cdf, parameters[k], y, extra, mean, sd, skew, 5.0)
     return total
 
 

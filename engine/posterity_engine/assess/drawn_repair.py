@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from posterity_engine.assess.drawn_rows import row_terms, weighted_cdf
-from posterity_engine.assess.flags import INTEGRATED, NO_FLAG, REFITTED, UNDEFINED, UNRELIABLE, flag_unusual
+from posterity_engine.assess.flags import INTEGRATED, NO_FLAG, REFITTED, UNDEFINED, UNRELIABLE
 from posterity_engine.assess.lines import Direction, Lines
 from posterity_engine.assess.psis import smooth
+from posterity_engine.compiled.arrays import Indices
 from posterity_engine.errors import FitError
 from posterity_engine.inla.approximate import without_one_copy
 from posterity_engine.mcmc.sample import Sampling
@@ -18,53 +19,67 @@ from posterity_engine.posterior.columns import Columns
 from posterity_engine.sampler.bridge import log_constant_ratio
 
 LARGEST_PARETO_K = 0.5
-# Monte Carlo errors in log CPO: the one that is aimed for, and the largest that is not flagged.
-_WANTED_ERROR, _TRUSTED_ERROR = 0.025, 0.05
-_EVEN_SHARE = 0.7  # weights this even have no tail that matters, whatever its shape
-_DRAW_COUNTS = (200, 1000, 10**9)
-_LEAST_BUDGET, _BUDGET_RUNS = 5e9, 2.0
+# Likely errors in log CPO: above the first a row is integrated, above the second refitted, above the third flagged.
+_WANTED_ERROR, _REFITTED_ERROR, _TRUSTED_ERROR = 0.03, 0.045, 0.1
+_PIT_SCALE = 5  # an error in the PIT counts this many times over
+_DRAW_COUNTS, _DRAWS_FOR_A_TAIL, _FEWEST_DRAWS = (64, 256, 1000, 4000), 700, 200
+_LEAST_BUDGET, _BUDGET_RUNS = 2e9, 1.0
 
 
 class _Repair(NamedTuple):
     log_cpo: float
     pit: float
     flag: int
+    doubt: float
 
 
 Attempt = tuple[_Repair | None, float]  # and the work that it took
 
 
-def repair_drawn(sampling: Sampling, rows: Columns) -> np.ndarray:
-    """Writes to `rows`, and returns the flags. Each way has a budget of work, and takes the worst rows first."""
+def repair_drawn(sampling: Sampling, rows: Columns, places: Indices) -> np.ndarray:
+    """Writes to `rows`, which are at these `places` of the problem, and returns their flags.
+
+    Each way of repair has a budget of work, and takes the worst rows first.
+    """
     model, count = sampling.model, len(sampling.posterior.latent)
-    share, is_heavy = np.nan_to_num(rows["effective_share"]), rows["pareto_k"] > LARGEST_PARETO_K
-    error = np.sqrt(np.maximum(1 / np.maximum(share, 1e-300) - 1, 0) / count)
-    flags = np.where(is_heavy & (share < _EVEN_SHARE) | (error > _TRUSTED_ERROR), UNRELIABLE, NO_FLAG).astype(np.int8)
-    pending = np.flatnonzero(is_heavy | (error > _WANTED_ERROR))
-    pending = pending[np.argsort(share[pending], kind="stable")].tolist()
+    share, shape = np.nan_to_num(rows["effective_share"]) + 1e-9, np.nan_to_num(rows["pareto_k"])
+    doubt = _doubt(share, shape, count, bool(model.layout.size))
+    flags, is_heavy = np.full(len(doubt), NO_FLAG, np.int8), rows["pareto_k"] > LARGEST_PARETO_K
     budget = min(max(_LEAST_BUDGET, _BUDGET_RUNS * sampling.ensemble.spent), model.control.budget)
 
-    def attempt(way: Callable[[int], Attempt], chosen: list[int], most_at_once: int) -> list[int]:
-        """Returns the rows that are left."""
-        left, spent, done = [], 0.0, 0
+    def attempt(way: Callable[[int], Attempt], is_wanted: np.ndarray, most_at_once: int) -> None:
+        chosen = np.flatnonzero(is_wanted)[np.argsort(-doubt[is_wanted], kind="stable")].tolist()
+        spent, done = 0.0, 0
         while done < len(chosen) and spent < budget:
             batch = chosen[done : done + min(max(done, 2), most_at_once)]
-            for row, (repair, work) in zip(batch, model.control.map(way, batch, math.inf), strict=True):
+            for row, (repair, work) in zip(
+                batch, model.control.map(way, places[batch].tolist(), math.inf), strict=True
+            ):
                 spent, done = spent + work, done + 1
-                if repair:
-                    rows["log_cpo"][row], rows["pit"][row], flags[row] = repair
-                else:
-                    left.append(row)
-        return left + chosen[done:]
+                if repair and repair.doubt < max(doubt[row], _WANTED_ERROR):
+                    rows["log_cpo"][row], rows["pit"][row], flags[row], doubt[row] = repair
 
-    if pending and count >= _DRAW_COUNTS[0]:
+    def is_pending() -> np.ndarray:
+        return (doubt > _WANTED_ERROR) | (is_heavy & (flags == NO_FLAG))
+
+    if count >= _FEWEST_DRAWS and is_pending().any():
         lines = Lines(sampling, _DRAW_COUNTS)
-        pending = attempt(partial(_if_improper, sampling), pending, 32) if model.is_flat.any() else pending
-        pending = attempt(partial(_integrated, lines, lines.own_effects, budget), pending, 64)
-        pending = attempt(partial(_integrated, lines, lines.everything, budget), pending, 8)
-        attempt(partial(_refitted, sampling, budget), [row for row in pending if flags[row] == UNRELIABLE], 2)
-    flag_unusual(model.family, rows, sampling.density.problem.weight, flags)
+        attempt(partial(_if_improper, sampling), is_pending() & model.is_flat.any(), 32)
+        attempt(partial(_integrated, lines, lines.own_effects, budget), is_pending() & bool(model.layout.size), 64)
+        attempt(partial(_integrated, lines, lines.everything, budget), is_pending(), 8)
+        attempt(partial(_refitted, sampling, budget), (doubt > _REFITTED_ERROR) | (is_heavy & (flags == NO_FLAG)), 2)
+    flags[~(doubt < _TRUSTED_ERROR)] = UNRELIABLE
     return flags
+
+
+def _doubt(share: Any, shape: Any, draws: int, has_effects: bool) -> Any:
+    """The likely error of a log CPO whose weights have this effective share and Pareto k.
+
+    Uneven weights can hide a heavier tail than k shows, above all where the sds of effects mix many scales.
+    """
+    excess = np.maximum(1 / share - 1, 0)
+    hidden = np.clip(shape, 0, 0.8) * np.sqrt(excess * np.minimum(1.5 * excess, 1))
+    return np.sqrt(excess / draws) + (0.2 if has_effects else 0.06) * hidden
 
 
 def _if_improper(sampling: Sampling, row: int) -> Attempt:
@@ -74,33 +89,33 @@ def _if_improper(sampling: Sampling, row: int) -> Attempt:
         without_one_copy(sampling.model, problem, row, with_start=False)
     except FitError:
         sampling.model.control.check()
-        return _Repair(math.nan, math.nan, UNDEFINED), work
+        return _Repair(math.nan, math.nan, UNDEFINED, 0.0), work
     return None, work
 
 
 def _integrated(lines: Lines, find: Callable[[int], Direction | None], budget: float, row: int) -> Attempt:
     """Importance sampling again, on ever more draws, with a direction integrated out."""
-    direction, work, most = find(row), 0.0, len(lines.posteriors[-1].latent)
+    direction, work, found = find(row), 0.0, None
     for posterior in lines.posteriors if direction else ():
         assert direction is not None
-        if work and direction.work * len(posterior.latent) > budget / 10:
+        if work and direction.work * len(posterior.latent) > budget / 20:
             break
         log_density, below = lines.integrate(direction, posterior)
         work += direction.work * (drawn := len(below)) + 5e5
         if not np.isfinite(log_density + below).all():
-            break
+            return None, work
         [weights], [shape] = smooth(-log_density[None])
-        share, pit = 1 / (drawn * (weights @ weights)), float(weights @ below)
-        # The PIT's tolerance is a fifth of the log CPO's.
-        error = math.sqrt(max((1 / share - 1) / drawn, 25 * np.square(weights) @ np.square(below - pit)))
-        has_light_tail = share > _EVEN_SHARE or (shape <= LARGEST_PARETO_K and drawn > _DRAW_COUNTS[0])
-        if has_light_tail and error < (_TRUSTED_ERROR if drawn == most else _WANTED_ERROR):
-            highest = log_density.max()
-            log_cpo = highest + math.log(weights @ np.exp(log_density - highest))
-            return _Repair(log_cpo, min(pit, 1.0), INTEGRATED), work
-        if drawn == most or share < 0.1 or (drawn > _DRAW_COUNTS[0] and shape > 0.7):
+        share, pit, highest = 1 / (drawn * (weights @ weights)), float(weights @ below), log_density.max()
+        log_cpo = highest + math.log(weights @ np.exp(log_density - highest))
+        # A few draws cannot show a tail, so only even weights are believed of them.
+        is_few = drawn < _DRAWS_FOR_A_TAIL
+        doubt = _doubt(share, math.inf if is_few else shape, drawn, bool(posterior.layout.size))
+        doubt += is_few * (1 - share) * 10 / drawn
+        doubt = max(doubt, _PIT_SCALE * math.sqrt(np.square(weights) @ np.square(below - pit)))
+        found = _Repair(log_cpo, min(pit, 1.0), INTEGRATED, float(doubt))
+        if doubt < _WANTED_ERROR or drawn == len(lines.posteriors[-1].latent) or share < (0.3 if is_few else 0.5):
             break
-    return None, work
+    return found, work
 
 
 def _refitted(sampling: Sampling, budget: float, row: int) -> Attempt:
@@ -110,7 +125,7 @@ def _refitted(sampling: Sampling, budget: float, row: int) -> Attempt:
         refit = sampling.without_row(row, budget)
     except FitError as error:
         sampling.model.control.check()
-        undefined = _Repair(math.nan, math.nan, UNDEFINED) if error.code == "improper_posterior" else None
+        undefined = _Repair(math.nan, math.nan, UNDEFINED, 0.0) if error.code == "improper_posterior" else None
         return undefined, sampling.approximation.work
     eta, terms = row_terms(refit.posterior, problem, row)
     log_cpo = log_constant_ratio(row_terms(sampling.posterior, problem, row)[1], np.maximum(terms, -1e300))
@@ -121,6 +136,5 @@ def _refitted(sampling: Sampling, budget: float, row: int) -> Attempt:
     own, even = slice(row, row + 1), np.full((1, len(eta)), 1 / len(eta))
     arguments = problem.y[own], problem.extra[own], eta[None], np.argsort(eta)[None], even
     [pit] = weighted_cdf(problem.likelihood, refit.posterior.parameters, *arguments)
-    is_trusted = log_cpo.error < _TRUSTED_ERROR and refit.run.least_ess > 400
-    outcome = _Repair(log_cpo.value, float(pit), REFITTED if is_trusted else UNRELIABLE)
-    return outcome if math.isfinite(log_cpo.error) else None, refit.ensemble.spent + sampling.approximation.work
+    doubt = log_cpo.error * max(1, 1000 / refit.run.least_ess) ** 0.5
+    return _Repair(log_cpo.value, float(pit), REFITTED, doubt), refit.ensemble.spent + 2 * sampling.approximation.work

@@ -7,8 +7,8 @@ from posterity_engine.compiled.arrays import Floats
 from posterity_engine.families.family import Family
 from posterity_engine.posterior.columns import Columns
 
-FLAGS = ["integrated", "refitted", "outlier", "constant", "unreliable", "undefined"]
-NO_FLAG, INTEGRATED, REFITTED, OUTLIER, CONSTANT, UNRELIABLE, UNDEFINED = range(-1, len(FLAGS))
+FLAGS = ["integrated", "refitted", "sampled", "outlier", "constant", "unreliable", "undefined"]
+NO_FLAG, INTEGRATED, REFITTED, SAMPLED, OUTLIER, CONSTANT, UNRELIABLE, UNDEFINED = range(-1, len(FLAGS))
 
 # A row is an outlier when a true model would give so extreme a one in under this share of data sets.
 _OUTLIER_CHANCE = 1e-3

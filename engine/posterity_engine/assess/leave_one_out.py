@@ -3,7 +3,9 @@
 import numpy as np
 
 from posterity_engine.assess.cavities import predictive_cdf
-from posterity_engine.assess.flags import NO_FLAG, REFITTED, UNDEFINED, UNRELIABLE, flag_unusual
+from posterity_engine.assess.flags import NO_FLAG, REFITTED, UNDEFINED, UNRELIABLE
+from posterity_engine.assess.influential import reshape_cavities
+from posterity_engine.assess.reliability import LARGEST_SKEW, LARGEST_WIDENING
 from posterity_engine.errors import FitError
 from posterity_engine.inla.approximate import Approximation, without_row
 from posterity_engine.model.model import Model
@@ -23,6 +25,7 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray,
 
     Returns the flags, and how many rows were refitted.
     """
+    reshape_cavities(model, fit, rows)
     log_cpo, pit = rows["log_cpo"], rows["pit"]
     error = np.where(np.isfinite(log_cpo + pit), rows["cavity_error"] + rows["coverage_error"], np.inf)
     doubtful = np.flatnonzero(~(error <= _REFITTED_ERROR))
@@ -35,16 +38,14 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray,
             break
         refits += 1
         try:
-            log_cpo[row], pit[row] = _refit(model, fit, int(row), same_points)
-            flags[row] = REFITTED
+            log_cpo[row], pit[row], flags[row] = _refit(model, fit, int(row), same_points)
         except FitError:  # the posterior is improper without this row
             model.control.check()
             log_cpo[row], pit[row], flags[row] = np.nan, np.nan, UNDEFINED
-    flag_unusual(model.family, rows, fit.problem.weight, flags)
     return flags, refits
 
 
-def _refit(model: Model, fit: Approximation, row: int, same_points: bool) -> tuple[float, float]:
+def _refit(model: Model, fit: Approximation, row: int, same_points: bool) -> tuple[float, float, int]:
     """CPO is p(y) / p(y without the row)."""
     problem, own = fit.problem, slice(row, row + 1)
     refit = without_row(model, fit, row, same_points)
@@ -52,4 +53,9 @@ def _refit(model: Model, fit: Approximation, row: int, same_points: bool) -> tup
     predictor = project(latent, *problem.rows(own)).marginals
     parameters = np.array([point.values for point in lattice.points])
     pit = predictive_cdf(problem.likelihood, parameters, problem.y[row], problem.extra[row], predictor)
-    return fit.lattice.log_evidence - lattice.log_evidence, min(max(pit, 0.0), 1.0)
+    # Without the row, the posterior can be too far from normal for the approximation.
+    is_trusted = (
+        abs(latent.weight @ predictor.skew[:, 0]) < LARGEST_SKEW and latent.weight @ refit.widening < LARGEST_WIDENING
+    )
+    log_cpo = fit.lattice.log_evidence - lattice.log_evidence
+    return log_cpo, min(max(pit, 0.0), 1.0), REFITTED if is_trusted else UNRELIABLE

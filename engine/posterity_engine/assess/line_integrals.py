@@ -13,6 +13,7 @@ from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Ve
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper, kernel
 from posterity_engine.families.callbacks import Likelihood
+from posterity_engine.linalg.dense import dot
 
 _STEP_SDS, _LONGEST_BENDS, _WIDENING = 1.0, 1.5, 0.25
 _DEPTH, _MOST_NODES, _MOST_NEWTON = 7.0, 60, 60
@@ -67,21 +68,21 @@ def _expand(draw: _Draw, own: float, s: float, with_derivatives: bool) -> tuple[
     height, slope = s * (draw.prior_slope - 0.5 * curvature * s), draw.prior_slope - curvature * s
     loop = draw.likelihood.derivatives if with_derivatives else draw.likelihood.log_kernel
     for start in range(0, len(line.y), BLOCK):
-        count, eta, rate, weight = (
-            min(BLOCK, len(line.y) - start),
-            draw.eta[start:],
-            line.rate[start:],
-            line.weight[start:],
-        )
-        for i in range(count):
+        eta, rate, weight = draw.eta[start:], line.rate[start : start + BLOCK], line.weight[start:]
+        for i in range(len(rate)):
             work[3, i] = eta[i] + s * rate[i]
-        invoke(loop, (count, line.y[start:], line.extra[start:], work[3], draw.parameters, work))
-        for i in range(count):
-            copies = weight[i] + (own if start + i == 0 else 0.0)
-            height += copies * work[0, i] if copies else 0.0
-            if with_derivatives and copies:
-                slope += copies * rate[i] * work[1, i]
-                curvature += copies * rate[i] * rate[i] * max(work[2, i], 0.0)
+        invoke(loop, (len(rate), line.y[start:], line.extra[start:], work[3], draw.parameters, work))
+        for i in range(len(rate)):
+            work[3, i] = weight[i]
+        work[3, 0] += own if start == 0 else 0.0
+        skipped = int(work[3, 0] == 0.0)  # its log likelihood may be infinite
+        copies = work[3, skipped : len(rate)]
+        height += dot(copies, work[0, skipped:])
+        if with_derivatives:
+            for i in range(len(rate)):
+                work[1, i], work[2, i] = work[1, i] * rate[i], max(work[2, i], 0.0) * rate[i] * rate[i]
+            slope += dot(copies, work[1, skipped:])
+            curvature += dot(copies, work[2, skipped:])
     return height, slope, curvature
 
 

@@ -28,7 +28,7 @@ class Direction:
     @property
     def work(self) -> float:
         """For each draw."""
-        return 2500 + 150 * len(self.rows)
+        return 2500 + 100 * len(self.rows)
 
 
 class _Index:
@@ -48,7 +48,7 @@ class Lines:
         self.posteriors = [sampling.posterior.thinned(count) for count in draw_counts]
         self._problem, self._fit = sampling.density.problem, sampling.approximation
         self._held = sampling.density.others.loading
-        self._q = self._fit.points[int(self._fit.posterior.latent.weight.argmax())].q
+        self._q = self._fit.points[self._fit.central].q
         effects, field, size = self._problem.effects, self._problem.field, self._problem.sizes()[1]
         self._rows_of = _Index(effects.place.ravel(), size)
         # The prior precision's entries, on both sides of the diagonal.

@@ -1,4 +1,7 @@
-"""Whether the approximation can be trusted: the corrections that it makes to a normal shape must be small."""
+"""Whether the approximation can be trusted: the corrections that it makes to a normal shape must be small.
+
+Every measure is a maximum or a mean over coefficients, rows or groups, so none grows with the size of the model.
+"""
 
 from typing import Any
 
@@ -13,38 +16,49 @@ from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns
 
 # Set from where simulated fits begin to miss the true posterior; `make accuracy` measures how well they hold.
-_LARGEST_WIDENING, _LARGEST_SKEW, _LARGEST_UNREFINED = 0.24, 0.95, 0.01
+LARGEST_WIDENING, LARGEST_SKEW = 0.24, 0.95
+_LARGEST_UNREFINED, _LARGEST_GROUP_SPREAD, _FEWEST_ROWS_EACH = 0.01, 1.2, 5
 # A likelihood that is not log-concave can have a plateau, which the corrections barely see.
 _LARGEST_WIDENING_NOT_CONCAVE = 0.05
-_LARGEST_LOCAL_WIDENING = 0.025
+# The correction takes a row's effects one at a time, and so sees less of it where a row has several.
+_GROUP_WIDENING_ALONE, _GROUP_WIDENING_CROSSED, _GROUP_WIDENING_SLOPES = 0.04, 0.025, 0.016
 
 
 def check_approximation(model: Model, fit: Approximation, rows: Columns) -> dict[str, Any]:
-    weight = fit.posterior.latent.weight
+    latent, effects = fit.posterior.latent, model.layout.effects
+    weight = latent.weight
     coefficient_skew = np.abs(weight @ fit.posterior.coefficients.skew)
     skew = float(max(coefficient_skew.max(), np.abs(rows["predictor_skew"]).max()))
     widening = float(weight @ fit.widening)
     unrefined = float(weight @ (stacked(fit.points, "status") != REFINED))
-    local_widening = float(weight @ np.abs(fit.posterior.latent.local_widening).sum(axis=1)) / max(model.layout.size, 1)
-    efficiency = fit.lattice.efficiency if isinstance(fit.lattice, Cloud) else 1.0
-    largest_widening = _LARGEST_WIDENING if model.family.is_log_concave(model.link) else _LARGEST_WIDENING_NOT_CONCAVE
+    group_widening = float(weight @ np.abs(latent.local_widening).sum(axis=1)) / max(model.layout.size, 1)
+    group_spread = float(np.average(rows["group_spread"], weights=fit.problem.weight))
+
+    largest_widening = LARGEST_WIDENING if model.family.is_log_concave(model.link) else _LARGEST_WIDENING_NOT_CONCAVE
+    slots, terms = len(fit.problem.effects.place), len({effect.term for effect in effects})
+    largest_group_widening = (
+        _GROUP_WIDENING_SLOPES if slots > terms else _GROUP_WIDENING_CROSSED if terms > 1 else _GROUP_WIDENING_ALONE
+    )
     reason = None
     if unrefined > _LARGEST_UNREFINED:
         reason = "its refinement did not converge"
-    elif not (skew <= _LARGEST_SKEW and widening <= largest_widening):
+    elif not (skew <= LARGEST_SKEW and widening <= largest_widening):
         reason = f"the posterior is too far from normal, above all for {quoted(model.names[coefficient_skew.argmax()])}"
-    elif local_widening > _LARGEST_LOCAL_WIDENING:
+    elif group_widening > largest_group_widening or group_spread > _LARGEST_GROUP_SPREAD:
         reason = "the groups are too small for their effects to be nearly normal"
     elif isinstance(fit.lattice, Cloud) and not fit.lattice.is_resolved:
-        reason = "the joint posterior of the hyperparameters is too thin to follow (centre any slope's variable)"
+        reason = "the joint posterior of the hyperparameters is too thin to follow"
+    elif isinstance(fit.lattice, Cloud) and fit.problem.weight.sum() < _FEWEST_ROWS_EACH * len(fit.conditional.free):
+        reason = "the rows are too few for so many hyperparameters"
     return {
         "reliable": reason is None,
         "reason": reason,
         "largest_skewness": skew,
         "variance_correction": widening,
-        "group_variance_correction": local_widening,
+        "group_variance_correction": group_widening,
+        "group_spread": group_spread,
         "unrefined_weight": unrefined,
-        "integration_efficiency": efficiency,
+        "integration_efficiency": fit.efficiency,
         "points": len(fit.lattice.points),
     }
 

@@ -8,7 +8,7 @@ from posterity_engine.inla.approximate import Approximation
 from posterity_engine.inla.cloud import Cloud
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns, gather
-from posterity_engine.posterior.latent import project
+from posterity_engine.posterior.latent import Projection, project
 from posterity_engine.posterior.predict import expected_columns
 from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOISE_VARIANCE
 
@@ -16,7 +16,8 @@ from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOI
 def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
     """`cavity_error` and `coverage_error` estimate the error of `log_cpo`.
 
-    `mean_log`, `variance_log`, `log_mean` and `plug_in` are of the row's likelihood, for the criteria.
+    `mean_log`, `variance_log`, `log_mean` and `plug_in` are of the row's likelihood, for the criteria. The
+    `central_` columns are at one point, for `reshape_cavities`.
     """
     posterior, problem = fit.posterior, fit.problem
     likelihood, parameters, weight = posterior.likelihood, posterior.parameters, posterior.latent.weight
@@ -41,13 +42,20 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
             unwidened = projection if plain is None else project(plain, *rows)
             plain_sd = np.sqrt(np.square(unwidened.marginals.sd) - unwidened.widened)
             terms = cavities.site_terms(likelihood, parameters, y, extra, projection, sites, plain_sd)
+            fitted |= {
+                "central_mean": predictor.mean[fit.central],
+                "central_variance": np.square(plain_sd[fit.central]),
+                "central_correction": terms[cavities.CORRECTION, fit.central],
+                "central_pit": terms[cavities.PIT, fit.central],
+            }
         with np.errstate(all="ignore"):
             return {
                 **fitted,
                 **residuals(model, y, extra, moments),
                 "plug_in": cavities.log_likelihoods(likelihood, medians, y, extra, weight @ predictor.mean),
                 "predictor_skew": weight @ predictor.skew,
-                **_integrate(terms, weight, is_edge),
+                "group_spread": _group_spread(projection, likelihood.bend * bool(model.layout.size)),
+                **_integrate(terms, weight, is_edge, fit.efficiency),
             }
 
     work = len(problem.y) * len(weight) * 500
@@ -61,16 +69,25 @@ def residuals(model: Model, y: Floats, extra: Floats, moments: Floats) -> Column
     return {"residual": observed - moments[FITTED_MEAN], "pearson_residual": pearson}
 
 
-def _integrate(terms: Floats, weight: Floats, is_edge: Floats | None) -> Columns:
+def _group_spread(projection: Projection, bend: float) -> Floats:
+    """The sd that a row's group effects leave in its predictor, in units of the link's bend."""
+    predictor = projection.marginals
+    if not bend:
+        return np.zeros(predictor.sd.shape[1])
+    return bend * np.sqrt(np.abs(predictor.weight @ (np.square(predictor.sd) - projection.variance_from_x)))
+
+
+def _integrate(terms: Floats, weight: Floats, is_edge: Floats | None, efficiency: float) -> Columns:
     """Without a row, a point's weight is divided by the row's CPO at that point."""
-    log_cpo, pit, error, mean_log, variance_log, log_mean = terms
+    log_cpo, pit, error, mean_log, variance_log, log_mean = terms[: cavities.CORRECTION]
     lowest, highest = log_cpo.min(axis=0), log_mean.max(axis=0)
     left_out = weight[:, None] * np.exp(lowest - log_cpo)
     total = left_out.sum(axis=0)
     left_out /= total
     overall_mean = weight @ mean_log
-    if is_edge is None:  # a cloud's error grows with how far the weights move
-        uncovered = 0.25 * np.abs(np.square(left_out).T @ (1 / weight) - 1) ** 1.5 / np.sqrt(len(weight))
+    if is_edge is None:  # a cloud's error grows with how far the weights move, and how poorly it fits
+        moved = np.sqrt(np.abs(np.square(left_out).T @ (1 / weight) - 1))
+        uncovered = np.maximum(0.25 * moved**3 / np.sqrt(len(weight)), 2.5 * (1 - efficiency) * moved)
     else:  # weight at a lattice's edge stands for as much again beyond it
         uncovered = is_edge @ left_out
     return {

@@ -1,12 +1,13 @@
 """From a model to its approximate posterior."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.errors import FitError
-from posterity_engine.inla.cloud import scatter
+from posterity_engine.inla.cloud import Cloud, scatter
 from posterity_engine.inla.conditional import Conditional, Point
 from posterity_engine.inla.corrections import Corrected, correct
 from posterity_engine.inla.data_alone import DataAlone, fit_data_alone
@@ -39,6 +40,20 @@ class Approximation:
     points: list[Point]
     plain_root: Floats | None
     widening: Floats
+
+    @property
+    def efficiency(self) -> float:
+        return self.lattice.efficiency if isinstance(self.lattice, Cloud) else 1.0
+
+    @cached_property
+    def central(self) -> int:
+        """The point nearest the hyperparameters' medians."""
+        ts, weight = (
+            np.reshape([point.t for point in self.points], (len(self.points), -1)),
+            self.posterior.latent.weight,
+        )
+        below = (ts[:, None] > ts).transpose(0, 2, 1) @ weight + weight[:, None] / 2
+        return int(np.square(below - 0.5).sum(axis=1).argmin())
 
     def in_model_order(self, values: np.ndarray) -> np.ndarray:
         if self.order is None:

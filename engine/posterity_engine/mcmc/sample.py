@@ -57,13 +57,15 @@ def model_density(model: Model, approximation: Approximation) -> ModelDensity:
     return ModelDensity(model, approximation.conditional, approximation.lattice, others)
 
 
-def expected_work(density: ModelDensity, settings: Settings) -> float:
+def expected_work(density: ModelDensity, settings: Settings, assessed_rows: int) -> float:
     kept = settings.chains * settings.draws if settings.draws else _ITERATIONS_PER_ESS * settings.wanted_ess
     iterations = kept * (settings.thin if settings.draws else 1) + settings.chains * (settings.warmup or _WARMUP)
-    return iterations * typical_iteration_work(density) + _ROW_WORK * len(density.problem.y)
+    return iterations * typical_iteration_work(density) + _ROW_WORK * assessed_rows
 
 
-def sample_model(model: Model, approximation: Approximation, density: ModelDensity, until: float) -> Sampling:
+def sample_model(
+    model: Model, approximation: Approximation, density: ModelDensity, budget: float, until: float
+) -> Sampling:
     request, control = model.request, model.control
     ensemble = Ensemble(density, request.mcmc.chains, np.random.SeedSequence([request.seed, 0]), control)
-    return Sampling(model, approximation, density, ensemble, sample(ensemble, request.mcmc, 2 * control.budget, until))
+    return Sampling(model, approximation, density, ensemble, sample(ensemble, request.mcmc, budget, until))

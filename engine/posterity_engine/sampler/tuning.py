@@ -17,7 +17,9 @@ _FEWEST_TO_FIT = 20
 _CLOSE, _USEFUL, _WORTH_TRYING = 0.82, 0.62, 0.1
 
 
-def warm_up(ensemble: Ensemble, iterations: int | None, acceptance: float, is_thorough: bool, until: float) -> tuple[Plan, int]:
+def warm_up(
+    ensemble: Ensemble, iterations: int | None, acceptance: float, is_thorough: bool, until: float
+) -> tuple[Plan, int]:
     """Returns the plan and the iterations a chain. Left to choose them, it stops early if there is nothing to gain.
 
     If it `is_thorough`, it takes no short cut on the strength of jumps.
