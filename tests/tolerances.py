@@ -8,7 +8,7 @@ PROBABILITIES = [p for band in BANDS for p in band]
 
 
 def misses(found, truth, forgiven=0.0):
-    """The worst of each kind. The truth has PROBABILITIES; `forgiven` is how many of its Monte Carlo errors are let off."""
+    """The worst of each kind. The truth has PROBABILITIES, and this many of its Monte Carlo errors are `forgiven`."""
     worst, diagnostics = {}, truth["diagnostics"]
     summarised = min(diagnostics["summarised_draws"], diagnostics["min_ess_bulk"])
 

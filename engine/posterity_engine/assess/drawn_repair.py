@@ -20,9 +20,9 @@ from posterity_engine.sampler.bridge import log_constant_ratio
 
 LARGEST_PARETO_K = 0.5
 # Likely errors in log CPO: above the first a row is integrated, above the second refitted, above the third flagged.
-_WANTED_ERROR, _REFITTED_ERROR, _TRUSTED_ERROR = 0.03, 0.045, 0.1
+_WANTED_ERROR, _REFITTED_ERROR, _TRUSTED_ERROR = 0.035, 0.045, 0.1
 _PIT_SCALE = 5  # an error in the PIT counts this many times over
-_DRAW_COUNTS, _DRAWS_FOR_A_TAIL, _FEWEST_DRAWS = (64, 256, 1000, 4000), 700, 200
+_DRAW_COUNTS, _DRAWS_FOR_A_TAIL, _FEWEST_DRAWS = (80, 320, 1280, 4000), 700, 200
 _LEAST_BUDGET, _BUDGET_RUNS = 2e9, 1.0
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Vector, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import helper, kernel
+from posterity_engine.compiled.kernel import helper, kernel, spliced
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.linalg.dense import dot
 
@@ -61,7 +61,7 @@ def along_line(
     return out
 
 
-@helper
+@spliced
 def _expand(draw: _Draw, own: float, s: float, with_derivatives: bool) -> tuple[float, float, float]:
     """g + own * l at s, with its slope and curvature."""
     line, work, curvature = draw.line, draw.work, draw.prior_curvature

@@ -36,6 +36,11 @@ def helper(function: Function) -> Function:
     return register_jitable(_nrt=False, **_OPTIONS)(function)
 
 
+def spliced(function: Function) -> Function:
+    """A helper that is inlined, because its arguments are large tuples that would take longer to pass than to use."""
+    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
+
+
 def allocating(function: Function) -> Function:
     """A helper that makes, returns or is returned arrays. Each view that it takes costs two atomic operations."""
     return register_jitable(_nrt=True, **_OPTIONS)(function)

@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, Vector, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import allocating, helper, kernel
+from posterity_engine.compiled.kernel import allocating, helper, kernel, spliced
 from posterity_engine.errors import FitError
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.linalg.dense import add_weighted_gram, dot, invert_cholesky, log_diagonal, multiply, solve
@@ -140,7 +140,7 @@ def empty_expansion(size: int, effect_size: int, entries: int) -> Expansion:
     )
 
 
-@helper
+@spliced
 def expand_prior(problem: Problem, parameters: Floats, latent: Floats, out: Expansion) -> float:
     """Starts `out` as the prior's expansion, and returns `log_prior`."""
     out.hessian[:], out.cross[:], out.entries[:] = 0.0, 0.0, 0.0
@@ -151,7 +151,7 @@ def expand_prior(problem: Problem, parameters: Floats, latent: Floats, out: Expa
     return log_prior(problem, parameters, latent, out.gradient)
 
 
-@helper
+@spliced
 def log_prior(problem: Problem, parameters: Floats, latent: Floats, gradient: Floats) -> float:
     """Of the latent vector, less the constants that θ does not move. Sets `gradient`."""
     size, field, total = len(problem.design), problem.field, 0.0

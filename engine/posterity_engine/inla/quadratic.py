@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats, Vector, VectorIn
-from posterity_engine.compiled.kernel import helper, kernel
+from posterity_engine.compiled.kernel import helper, kernel, spliced
 from posterity_engine.inla.problem import (
     Expansion,
     Gaussian,
@@ -68,7 +68,7 @@ def add_scaled(factor: float, source: Floats, target: Floats) -> None:
         target[j] += factor * source[j]
 
 
-@helper
+@spliced
 def expand_scaled(problem: Problem, parameters: Floats, quadratic: Quadratic, scale: float, at: Expansion) -> None:
     """The prior plus `scale` times the quadratic, at its origin."""
     unit = quadratic.expansion
@@ -83,7 +83,7 @@ def expand_scaled(problem: Problem, parameters: Floats, quadratic: Quadratic, sc
             at.cross[a, j] += scale * unit.cross[a, j]
 
 
-@helper
+@spliced
 def condition(problem: Problem, quadratic: Quadratic, at: Expansion, factor: Factor, q: Gaussian) -> float:
     """Makes `q` the normal with this expansion at the origin. Returns what `newton_step` does."""
     spread = newton_step(problem.field.structure, at, 0.0, factor, q, q.mean)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, Pointer, Vector
 from posterity_engine.compiled.intrinsics import invoke, pack, unpacker
-from posterity_engine.compiled.kernel import callback, helper, inlined, kernel
+from posterity_engine.compiled.kernel import callback, inlined, kernel, spliced
 from posterity_engine.compiled.special import LOG_SQRT_2PI
 from posterity_engine.effects.layout import fill_parameters
 from posterity_engine.inla.problem import Expansion, Gaussian, Problem, log_prior, total_log_constant
@@ -140,7 +140,7 @@ def _log_density(context: int, z: Pointer, out: Pointer, with_gradient: int) -> 
     return total
 
 
-@helper
+@spliced
 def _log_joint(
     problem: Problem, parameters: Floats, latent: Floats, block: Floats, with_gradient: bool, gradient: Floats
 ) -> float:

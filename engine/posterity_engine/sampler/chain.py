@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Matrix, Random, Vector
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import helper, kernel
+from posterity_engine.compiled.kernel import kernel, spliced
 from posterity_engine.linalg.dense import copy
 from posterity_engine.sampler import nuts
 from posterity_engine.sampler.metric import colour
@@ -28,6 +28,7 @@ class Plan(NamedTuple):
     slides: float
     acceptance: float = 0.0  # the step size adapts towards this, unless it is 0
     thin: int = 1
+    efficiency: float = 0.5  # a guess at the effective draws that an iteration gives
 
 
 class Record(NamedTuple):
@@ -60,7 +61,7 @@ def advance(
     return True
 
 
-@helper
+@spliced
 def _iterate(walker: Walker, generator: Random, plan: Plan, work: Floats, tally: Floats) -> float:
     """Returns the energy after NUTS, or NaN."""
     levels, energy = walker.levels, math.nan
@@ -88,7 +89,7 @@ def _iterate(walker: Walker, generator: Random, plan: Plan, work: Floats, tally:
     return energy
 
 
-@helper
+@spliced
 def _keep(walker: Walker, generator: Random, record: Record, row: int) -> None:
     number, stride = record.first + row, record.stride
     is_whole, place = number % stride == 0, number // stride - (record.first + stride - 1) // stride

@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Integers, Matrix, Random, Vector
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import helper, inlined
+from posterity_engine.compiled.kernel import helper, inlined, spliced
 from posterity_engine.linalg.dense import copy, dot
 from posterity_engine.sampler.metric import Metric, colour
 from posterity_engine.sampler.nuts import Space, height_at
@@ -62,7 +62,7 @@ def _draw_reference(generator: Random, point: Floats) -> None:
         point[j] = scale * generator.standard_normal()
 
 
-@helper
+@spliced
 def weigh(walker: Walker, row: int, inner_row: int) -> tuple[float, float]:
     """Settles a context at its row of `outer`. Returns the two parts of the log density."""
     context = walker.contexts[row]
@@ -74,21 +74,21 @@ def weigh(walker: Walker, row: int, inner_row: int) -> tuple[float, float]:
     return settled, height_at(space, walker.inner[inner_row], walker.scratch[1], False)
 
 
-@helper
+@spliced
 def log_ratio(walker: Walker) -> float:
     """Of the target to the reference, where the walker is."""
     references = log_reference(walker.outer[0]) + log_reference(walker.inner[0])
     return walker.levels[SETTLED] + walker.levels[HEIGHT] - references
 
 
-@helper
+@spliced
 def _accept(walker: Walker, settled: float, height: float) -> None:
     copy(walker.outer[1], walker.outer[0])
     walker.contexts[0], walker.contexts[1] = walker.contexts[1], walker.contexts[0]
     walker.levels[SETTLED], walker.levels[HEIGHT] = settled, height
 
 
-@helper
+@spliced
 def propose(walker: Walker, generator: Random, with_inner: bool) -> tuple[float, float, float]:
     """A draw from the reference: the two parts of its log density, and its `log_ratio`."""
     _draw_reference(generator, walker.outer[1])
@@ -99,7 +99,7 @@ def propose(walker: Walker, generator: Random, with_inner: bool) -> tuple[float,
     return settled, height, ratio if math.isfinite(ratio) else -math.inf
 
 
-@helper
+@spliced
 def jump(walker: Walker, generator: Random, with_inner: bool) -> bool:
     """An independence Metropolis step."""
     settled, height, ratio = propose(walker, generator, with_inner)

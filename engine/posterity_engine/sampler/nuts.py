@@ -11,7 +11,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Random
 from posterity_engine.compiled.intrinsics import invoke
-from posterity_engine.compiled.kernel import allocating, helper, summing
+from posterity_engine.compiled.kernel import allocating, helper, spliced, summing
 from posterity_engine.linalg.dense import copy, dot
 from posterity_engine.sampler.metric import Metric, colour, pull_gradient
 
@@ -40,7 +40,7 @@ class Transition(NamedTuple):
     diverged: bool
 
 
-@helper
+@spliced
 def height_at(space: Space, position: Floats, gradient: Floats, with_gradient: bool) -> float:
     colour(space.metric, position, space.scratch[0])
     height = invoke(space.log_density, (space.context, space.scratch[0], space.scratch[1], int(with_gradient)))
@@ -102,7 +102,7 @@ def transition(space: Space, generator: Random, step: float, position: Floats, w
     return Transition(height, energy, accepted / steps, DEEPEST, steps, False)
 
 
-@helper
+@spliced
 def _leapfrog(space: Space, step: float, state: Floats) -> float:
     position, momentum, gradient = state[_POSITION], state[_MOMENTUM], state[_GRADIENT]
     for j in range(len(position)):

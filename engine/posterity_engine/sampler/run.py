@@ -54,7 +54,7 @@ def sample(ensemble: Ensemble, settings: Settings, budget: float, until: float) 
         warmed = control.fraction + 0.15 * (until - control.fraction)
         plan, warmup = warm_up(ensemble, settings.warmup, _ACCEPTANCES[caution], retries > 0, warmed)
         draws = _Draws(ensemble, plan._replace(thin=settings.thin), settings, warmup, retries)
-        length = settings.draws or _first_length(ensemble, settings, budget)
+        length = settings.draws or _first_length(ensemble, settings, plan, budget)
         while True:
             run = draws.extended(length, until if settings.draws else (control.fraction + until) / 2)
             may_retry = 3 * ensemble.spent < budget
@@ -78,10 +78,11 @@ def log_normaliser(ensemble: Ensemble, run: Run) -> Estimate:
     return Estimate(found.value + ensemble.log_ratio_constant, found.error)
 
 
-def _first_length(ensemble: Ensemble, settings: Settings, budget: float) -> int:
+def _first_length(ensemble: Ensemble, settings: Settings, plan: Plan, budget: float) -> int:
     draw_work = ensemble.iteration_work * settings.thin
     spare = 0 if settings.min_ess else min(_SPARE_WORK / draw_work, _MOST_SPARE_DRAWS)
-    wanted = min(max(1.1 * settings.wanted_ess, _FEWEST_DRAWS, spare), (budget - ensemble.spent) / draw_work)
+    needed = 1.1 * settings.wanted_ess / min(max(plan.efficiency, 0.5) * settings.thin, 1)
+    wanted = min(max(needed, _FEWEST_DRAWS, spare), (budget - ensemble.spent) / draw_work)
     return min(max(math.ceil(wanted / settings.chains), 100), _longest(ensemble, settings))
 
 

@@ -70,10 +70,13 @@ def _choose(joint: float, outer: float, has_outer: float, has_inner: float, is_t
         return 1.0 if is_thorough or rate < _USEFUL else 0.3 if rate < _CLOSE else 0.06
 
     if (share := local_share(joint)) < 1:
-        return Plan(1.0, 0.0, share, has_outer * share)
+        return Plan(1.0, 0.0, share, has_outer * share, efficiency=joint**3)
     # A jump is the only way between separated modes, so some are always tried.
     outer_jump = has_outer * (1.0 if outer > _WORTH_TRYING else 0.2)
-    return Plan(float(joint > _WORTH_TRYING), outer_jump, has_inner, has_outer * local_share(outer))
+    efficiency = 0.7 if has_inner else max(outer**3, 0.5) if has_outer else 1.0
+    return Plan(
+        float(joint > _WORTH_TRYING), outer_jump, has_inner, has_outer * local_share(outer), efficiency=efficiency
+    )
 
 
 def leans_on_jumps(plan: Plan) -> bool:
