@@ -1379,6 +1379,7 @@ components:
             enum:
             - integrated
             - refitted
+            - sampled
             - outlier
             - constant
             - unreliable

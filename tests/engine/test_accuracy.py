@@ -109,7 +109,7 @@ def test_a_prior_in_conflict_makes_a_second_mode_which_is_found():
 def test_an_answer_that_misses_is_flagged(rng):
     x = rng.normal(size=20)
     glm = reference.Glm("binomial", "logit", np.column_stack([np.ones(20), x]), (x > 0.2).astype(float), prior_sd=50)
-    result = fit(**glm.request())
+    result = fit(**glm.request(), method="inla")
     assert max(reference.misses(glm, reference.sample(glm), result).values()) > 1
     assert warning(result, "approximation_unreliable")
 

@@ -142,7 +142,7 @@ def test_matches_quadrature_over_each_group(family, groups, rows, sd):
 
 def test_small_binary_groups_with_a_large_sd_are_flagged():
     glmm = mixed_reference.simulate(np.random.default_rng(3), "binomial", 60, 3, 3.0)
-    assert warning(fit(**glmm.request()), "approximation_unreliable")
+    assert warning(fit(**glmm.request(), method="inla"), "approximation_unreliable")
 
 
 @pytest.mark.parametrize("family", ["poisson", "binomial"])

@@ -154,7 +154,6 @@ def test_a_precision_typed_for_a_variance_shows_in_the_echo_and_a_warning(data):
         ({"x": normal(0, 1, precision=1)}, "invalid_prior", "both"),
         ({"x": {"dist": "normal", "mean": 0, "variance": 1}}, "invalid_prior", "takes 'mean', 'sd'"),
         ({"x": normal(0, 1, on="sd")}, "invalid_prior", "only for hyperparameters"),
-        ({"x": {"dist": "cauchy", "location": 0, "scale": 1}}, "needs_mcmc", "cauchy"),
         ({"x": 3}, "invalid_prior", "object"),
         ({"sigma": normal(0, 1, on="log")}, "invalid_prior", "'log_precision'"),
         ({"sigma": {"dist": "uniform", "lower": -2, "upper": -1}}, "invalid_prior", "positive values"),

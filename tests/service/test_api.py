@@ -102,7 +102,7 @@ def test_every_way_of_sending_a_table_gives_the_same_fit(api):
         ({"data": {"columns": {"x": [1, 2], "y": [1, -1]}}}, "invalid_response", "row 2"),
         ({"data": {"columns": {"x": [1, 2], "y": [1, float("nan")]}}}, "invalid_json", "send null"),
         ({"priors": {"slope": {"dist": "flat"}}}, "unknown_prior", "'Intercept', 'x'"),
-        ({"method": "mcmc"}, "not_supported", "mcmc"),
+        ({"method": "inla", "priors": {"x": {"dist": "exponential", "rate": 1}}}, "needs_mcmc", "exponential"),
     ],
 )
 def test_a_wrong_request_gets_422_and_no_job(api, change, code, words):

@@ -15,7 +15,7 @@ _PRIOR_SHAPE, _PRIOR_DRAWS = 0.5, 10
 def smooth(log_ratios: Floats) -> tuple[Floats, Floats]:
     """For (rows, draws): weights that sum to 1, and each row's Pareto k, which is NaN where there is no tail to fit."""
     count = log_ratios.shape[1]
-    length = math.ceil(min(count / 5, 3 * math.sqrt(count)))
+    length = int(min(count / 5, 3 * math.sqrt(count)))
     with np.errstate(all="ignore"):
         weights, shape = np.exp(log_ratios - log_ratios.max(axis=1, keepdims=True)), np.full(len(log_ratios), np.nan)
         if length >= _SHORTEST_TAIL:
