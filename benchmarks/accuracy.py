@@ -58,9 +58,7 @@ def main(first: int = 1000, count: int = 360) -> int:
     kept = sorted((each for each in outcomes if each.is_kept), key=lambda each: -max(each.misses.values()))
     needless = tally["all", True, False] / (tally["all", True, False] + tally["all", True, True])
     print(f"\n{len(outcomes)} of {count} judged; {needless:.0%} of the right answers were sampled.")
-    print(
-        f"{sum(each.unreliable_rows > 0 for each in kept)} kept answers have rows flagged unreliable. The worst kept:"
-    )
+    print(f"{sum(each.unreliable_rows > 0 for each in kept)} kept answers have unreliable rows. The worst kept:")
     for each in kept[:8]:
         print(each.seed, *each.kinds, {kind: round(miss, 2) for kind, miss in each.misses.items() if miss > 0.5})
     return int(tally["all", False, True] > 0 or needless > 0.2)

@@ -90,6 +90,30 @@ def test_separation_under_a_cauchy_prior_has_no_mean():
     assert np.interp(entry["quantiles"]["0.025"], grid, np.cumsum(mass)) == pytest.approx(0.025, abs=0.011)
 
 
+def test_separation_along_a_ridge_keeps_its_cauchy_tail():
+    """The reference level has only zeros, so the intercept and the other level's coefficient run off together."""
+    columns, cauchy = (
+        {"y": [0] * 6 + [0, 1] * 5, "f": ["a"] * 6 + ["b"] * 10},
+        {"dist": "cauchy", "location": 0, "scale": 2.5},
+    )
+    result = fit(columns, "y ~ f", family="binomial", priors={"Intercept": cauchy, "*": cauchy}, **LONG)
+    intercepts, other = stats.cauchy(0, 2.5).ppf(middles(0, 1, 8000))[:, None], middles(-5, 5, 200)
+    joint = 6 * special.log_expit(-intercepts) + 5 * (special.log_expit(other) + special.log_expit(-other))
+    mass = special.softmax(joint + stats.cauchy(0, 2.5).logpdf(other - intercepts)).sum(axis=1)
+    found = np.interp(
+        list(result["coefficients"]["Intercept"]["quantiles"].values()), intercepts[:, 0], np.cumsum(mass)
+    )
+    assert (np.abs(found - [0.025, 0.5, 0.975]) < [0.006, 0.018, 0.006]).all()
+
+
+def test_a_narrow_peak_beside_the_data_gets_its_share():
+    priors = {"Intercept": {"dist": "cauchy", "location": 0, "scale": 0.01}, "sigma": fixed(1)}
+    entry = fit({"y": [3.5]}, "y ~ 1", priors=priors, mcmc={"min_ess": 2000})["coefficients"]["Intercept"]
+    grid = middles(-4, 10, 50_000)
+    mean = np.average(grid, weights=stats.cauchy(0, 0.01).pdf(grid) * stats.norm.pdf(grid, 3.5))
+    assert entry["mean"] == pytest.approx(mean, abs=4 * entry["mcse"]["mean"])
+
+
 def test_the_approximation_declines_them():
     error = refusal({"y": [1, 2, 4], "x": [1, 2, 3]}, "y ~ x", priors={"*": PRIORS[1][0]}, method="inla")
     assert error.code == "needs_mcmc"

@@ -57,7 +57,9 @@ class Plain:
     shape, outer_correlation, settle_work, density_work = Shape(0, SIZE, 5, SIZE, SIZE), np.eye(0), 0.0, 200.0
 
     def __init__(self, log_density, control):
-        self.target = Target(nothing_to_settle.address, log_density.address, reveal.address, False, control.stop_flag)
+        self.target = Target(
+            nothing_to_settle.address, log_density.address, reveal.address, 0, 0, False, control.stop_flag
+        )
 
     def new_context(self):
         return 0

@@ -26,6 +26,7 @@ class DataAlone:
     parameters: Floats  # the hyperparameters' maximum-likelihood values, or their fixed ones
     start: Floats  # x, or a tamer one if x has run off
     separated: list[str]  # coefficients that the data push to infinity
+    open_directions: Floats  # of x, as columns: those in which they do
 
 
 def fit_data_alone(model: Model, problem: Problem) -> DataAlone:
@@ -51,7 +52,7 @@ def fit_data_alone(model: Model, problem: Problem) -> DataAlone:
         x, hessian = _maximise(problem, np.zeros(len(x), bool), parameters, x)
     information, axes = np.linalg.eigh(hessian)
     root = axes / np.sqrt(np.maximum(information, 1e-14 * np.abs(information).max() + _RIDGE_ROOT**2))
-    return DataAlone(x, root, parameters, start if separated else x, separated)
+    return DataAlone(x, root, parameters, start if separated else x, separated, collapsed)
 
 
 def _least_squares(model: Model, problem: Problem) -> Floats:

@@ -8,28 +8,37 @@ from posterity_engine.compiled.arrays import BLOCK, Floats
 from posterity_engine.compiled.intrinsics import PACKED_WORDS
 from posterity_engine.compiled.special import LOG_SQRT_2PI
 from posterity_engine.inla.conditional import Conditional
+from posterity_engine.inla.data_alone import DataAlone
 from posterity_engine.inla.lattice import Lattice
 from posterity_engine.inla.points import Points
 from posterity_engine.inla.problem import Expansion
 from posterity_engine.linalg.sparse import empty_factor
 from posterity_engine.mcmc.guide import build_guide
-from posterity_engine.mcmc.other_priors import OtherPriors
+from posterity_engine.mcmc.other_priors import other_priors
+from posterity_engine.mcmc.stretches import find_stretches
 from posterity_engine.mcmc.transport import CALLBACKS, Frame, pack_frame
 from posterity_engine.model.model import Model
+from posterity_engine.posterior.latent import Latent
 from posterity_engine.posterior.reported import Reported
 from posterity_engine.sampler.target import Shape, Target
 
 
 class ModelDensity:
-    def __init__(self, model: Model, conditional: Conditional, lattice: Lattice, others: OtherPriors) -> None:
+    def __init__(
+        self, model: Model, alone: DataAlone, conditional: Conditional, lattice: Lattice, latent: Latent
+    ) -> None:
+        mean, covariance = latent.moments_of_x()
+        others, self._stretches = other_priors(model, mean, covariance), find_stretches(model, alone, covariance)
         self.problem, self.others, self._fixed = conditional.problem, others, conditional.fixed
         self.guide, self.outer_correlation = build_guide(conditional, lattice)
         self.reported = Reported.of(model)
         problem, self._alive = self.problem, list[Any]()
         (size, effects, entries), rows, values = problem.sizes(), len(problem.y), len(self._fixed)
         is_exact = problem.likelihood.is_normal and not model.other_priors
-        settle, log_density, reveal = (each.address for each in CALLBACKS)
-        self.target = Target(settle, log_density, reveal, is_exact, problem.stop)
+        settle, log_density, reveal, stretch = (each.address for each in CALLBACKS)
+        self.target = Target(
+            settle, log_density, reveal, stretch, len(self._stretches.ends) - 1, is_exact, problem.stop
+        )
         self.shape = Shape(len(conditional.free), size + effects, size, values + size, values + size + effects)
 
         structure, rows = problem.field.structure, 0 if problem.likelihood.is_normal else rows
@@ -51,6 +60,7 @@ class ModelDensity:
             problem,
             self.guide,
             self.others,
+            self._stretches,
             values=self._fixed.copy(),
             parameters=np.zeros(self.guide.recipe.length),
             q=Points.empty(problem, 1, 1, 0).gaussian(0),

@@ -22,6 +22,7 @@ from posterity_engine.priors.distributions import log_density
 _LOWER, _UPPER, _SOFTNESS, _SHIFT, _MEAN, _SD = range(4, 10)
 _STRETCH, _SLOPE = range(2)
 _SOFTNESS_SDS, _DIFFERENCE = 0.7, 1e-4
+_FARTHEST_SDS = 1e6  # of a stand-in; beyond, dividing it out again leaves only rounding
 
 
 class OtherPriors(NamedTuple):
@@ -78,6 +79,8 @@ def fold(priors: OtherPriors, x: Floats, with_gradient: bool, memory: Floats) ->
         value, log_stretch, bend = _folded(free, row[_LOWER], row[_UPPER], row[_SOFTNESS])
         add_scaled(value - free, priors.pull[j], x)
         distance = (value - row[_MEAN]) / row[_SD]
+        if abs(distance) > _FARTHEST_SDS:
+            return -math.inf
         total += log_stretch + log_density(row, value) + 0.5 * distance * distance
         if with_gradient:  # NUTS is exact under any force that depends on position alone, so a difference will do
             gap = _DIFFERENCE * min(row[_SOFTNESS], value - row[_LOWER], row[_UPPER] - value) + 1e-300

@@ -7,7 +7,6 @@ import numpy as np
 
 from posterity_engine.inla.approximate import Approximation, integrate_all, without_one_copy
 from posterity_engine.mcmc.density import ModelDensity
-from posterity_engine.mcmc.other_priors import other_priors
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.posterior import SampledPosterior
 from posterity_engine.sampler.bridge import Estimate
@@ -46,15 +45,14 @@ class Sampling:
         problem, _, alone = without_one_copy(model, full.problem, row, with_start=True)
         assert alone is not None
         conditional, corrected = integrate_all(model, problem, alone, is_rough=True)
-        density = ModelDensity(model, conditional, corrected.lattice, self.density.others)
+        density = ModelDensity(model, alone, conditional, corrected.lattice, corrected.latent)
         seed = np.random.SeedSequence([model.request.seed, 1, row])
         ensemble = Ensemble(density, _REFIT_SETTINGS.chains, seed, model.control)
         return Sampling(model, full, density, ensemble, sample(ensemble, _REFIT_SETTINGS, budget, 0.0))
 
 
-def model_density(model: Model, approximation: Approximation) -> ModelDensity:
-    others = other_priors(model, *approximation.posterior.latent.moments_of_x())
-    return ModelDensity(model, approximation.conditional, approximation.lattice, others)
+def model_density(model: Model, fit: Approximation) -> ModelDensity:
+    return ModelDensity(model, fit.alone, fit.conditional, fit.lattice, fit.posterior.latent)
 
 
 def expected_work(density: ModelDensity, settings: Settings, assessed_rows: int) -> float:

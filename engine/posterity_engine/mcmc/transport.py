@@ -19,6 +19,7 @@ from posterity_engine.linalg.rows import add_block_gradient, block_predictor
 from posterity_engine.linalg.sparse import Factor, solve_sparse
 from posterity_engine.mcmc.guide import FOLLOWED_SCORE, Guide, t_at
 from posterity_engine.mcmc.other_priors import OtherPriors, fold, unfold_gradient
+from posterity_engine.mcmc.stretches import Stretches, stretch_of_x
 from posterity_engine.priors.hyperparameter import log_prior_at, value_at
 
 # What a frame remembers, so as not to compute it again. Both start as NaN.
@@ -31,6 +32,7 @@ class Frame(NamedTuple):
     problem: Problem
     guide: Guide
     others: OtherPriors
+    stretches: Stretches
     values: Vector
     parameters: Vector
     q: Gaussian
@@ -89,14 +91,19 @@ def _followed(score: float) -> float:
 
 
 @inlined
+def _place_free_x(frame: Frame, z: Floats) -> None:
+    for j in range(len(frame.q.root)):
+        frame.latent[j] = frame.q.mean[j]
+    for j in range(len(frame.q.root)):
+        add_scaled(z[j], frame.q.root[j, : j + 1], frame.latent)
+
+
+@inlined
 def _place(frame: Frame, z: Floats, with_effects: bool, with_gradient: bool) -> float:
     """Sets the latent vector. Returns what `fold` does."""
     latent, (mean, root, coupling), column = frame.latent, frame.q[:3], frame.column
     size = len(root)
-    for j in range(size):
-        latent[j] = mean[j]
-    for j in range(size):
-        add_scaled(z[j], root[j, : j + 1], latent)
+    _place_free_x(frame, z)
     total = fold(frame.others, latent, with_gradient, frame.folds) if len(frame.folds) else 0.0
     if with_effects and len(column):
         for a in range(len(column)):
@@ -171,4 +178,18 @@ def _reveal(context: int, z: Pointer, out: Pointer, is_whole: int) -> float:
     return 0.0
 
 
-CALLBACKS = [callback(function, f"transport{function.__name__}") for function in (_settle, _log_density, _reveal)]
+def _stretch(context: int, z: Pointer, k: int, factor: float) -> float:
+    frame = _frame_at(context)
+    root, change = frame.q.root, frame.at.gradient[: len(frame.q.root)]
+    _place_free_x(frame, z)
+    dimensions = stretch_of_x(frame.stretches, k, factor, frame.latent, change)
+    for j in range(len(root) - 1, -1, -1):
+        step = change[j] / root[j, j]
+        z[j] += step
+        add_scaled(-step, root[j, :j], change)
+    return dimensions
+
+
+CALLBACKS = [
+    callback(function, f"transport{function.__name__}") for function in (_settle, _log_density, _reveal, _stretch)
+]

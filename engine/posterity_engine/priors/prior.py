@@ -37,9 +37,13 @@ class Prior:
         return self.distribution.bulk(*self.arguments)
 
     @property
+    def tail_power(self) -> float:
+        return self.distribution.tail_power(*self.arguments)
+
+    @property
     def moment_count(self) -> int:
         """How many of the mean and the sd exist."""
-        return sum(self.distribution.tail_power(*self.arguments) > order for order in (1, 2))
+        return sum(self.tail_power > order for order in (1, 2))
 
     @property
     def encoded(self) -> list[float]:

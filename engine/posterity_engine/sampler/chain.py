@@ -11,12 +11,24 @@ from posterity_engine.compiled.kernel import kernel, spliced
 from posterity_engine.linalg.dense import copy
 from posterity_engine.sampler import nuts
 from posterity_engine.sampler.metric import colour
-from posterity_engine.sampler.moves import HEIGHT, LOG_STEP, SETTLED, Walker, jump, log_ratio, propose, slide, weigh
+from posterity_engine.sampler.moves import (
+    HEIGHT,
+    LOG_STEP,
+    SETTLED,
+    Walker,
+    jump,
+    log_ratio,
+    propose,
+    slide,
+    stretch,
+    weigh,
+)
 
 # What a tally counts, or sums.
 JOINT_JUMPS, JOINT_ACCEPTED, OUTER_JUMPS, OUTER_ACCEPTED, SETTLES, DENSITIES = range(6)
 TRANSITIONS, ACCEPTANCE, DEPTH, AT_DEEPEST, DIVERGENCES, LOG_STEPS, TALLY_LENGTH = range(6, 13)
 LOG_RATIO, ENERGY = range(2)  # the columns of a record's `traces`
+_TRIES_A_STRETCH, _MOST_STRETCHES = 5, 40
 
 
 class Plan(NamedTuple):
@@ -84,6 +96,9 @@ def _iterate(walker: Walker, generator: Random, plan: Plan, work: Floats, tally:
             tally[counter] += 1
             tally[counter + 1] += jump(walker, generator, counter == JOINT_JUMPS)
             tally[SETTLES] += 1
+    for _ in range(min(_TRIES_A_STRETCH * walker.target.stretches, _MOST_STRETCHES)):
+        stretch(walker, generator)
+        tally[DENSITIES] += 1
     for j in range(walker.outer.shape[1] if generator.random() < plan.slides else 0):
         tally[SETTLES] += slide(walker, generator, j)
     return energy

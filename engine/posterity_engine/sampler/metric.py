@@ -8,6 +8,8 @@ from posterity_engine.compiled.arrays import Floats, Matrix, Vector
 from posterity_engine.compiled.kernel import helper
 from posterity_engine.linalg.dense import dot
 
+_FARTHEST = 4.0  # times the median distance
+
 
 class Metric(NamedTuple):
     """centre + M w, where M is the lower triangular `root` for the first coordinates and `scale` for the rest."""
@@ -60,6 +62,7 @@ def pull_gradient(metric: Metric, gradient: Floats, out: Floats) -> None:
 
 def estimate(draws: Floats, dense: int) -> Metric:
     """From whitened (chains, draws, size). Each part leaves the identity only as far as noise cannot explain."""
+    draws = np.concatenate([_tamed(draws[..., :dense]), draws[..., dense:]], axis=2)
     mean = draws.mean(axis=(0, 1))
     away = draws - mean
     variance = np.square(away).mean(axis=(0, 1)) + 1e-12
@@ -72,6 +75,13 @@ def estimate(draws: Floats, dense: int) -> Metric:
     kept = np.clip(1 - expected / (np.square(off_diagonal).sum() + 1e-300), 0, 1 - max(dense / len(head), 0.002))
     root = sd[:dense, None] * np.linalg.cholesky(np.eye(dense) + max(kept, 0) * off_diagonal)
     return Metric(_shrunk(mean, noise * variance), root, sd[dense:])
+
+
+def _tamed(draws: Floats) -> Floats:
+    """Far draws are pulled in along their own direction: a heavy tail would set too wide a scale for the rest."""
+    middle = np.median(np.concatenate(draws), axis=0)
+    distance = np.linalg.norm(draws - middle, axis=2, keepdims=True) + 1e-300
+    return middle + (draws - middle) * np.minimum(_FARTHEST * np.median(distance) / distance, 1)
 
 
 def _shrunk(estimates: Floats, noise: Floats) -> Floats:

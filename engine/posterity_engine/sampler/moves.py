@@ -112,6 +112,24 @@ def jump(walker: Walker, generator: Random, with_inner: bool) -> bool:
 
 
 @helper
+def stretch(walker: Walker, generator: Random) -> None:
+    """A Metropolis step that applies one of the target's stretches, by a factor that is as likely as its inverse."""
+    target, metric, trial = walker.target, walker.inner_metric, walker.inner[1]
+    log_factor = generator.standard_normal() * (8.0 if generator.random() < 0.3 else 1.5)
+    factor = math.exp(log_factor) * (-1.0 if generator.random() < 0.2 else 1.0)
+    colour(metric, walker.inner[0], walker.scratch[0])
+    which = int(generator.random() * target.stretches)
+    dimensions = invoke(target.stretch, (walker.contexts[0], walker.scratch[0], which, factor))
+    copy(walker.inner[0], trial)
+    for j in range(len(metric.root)):
+        trial[j] = (walker.scratch[0, j] - metric.centre[j] - dot(metric.root[j, :j], trial)) / metric.root[j, j]
+    height = height_at(Space(target.log_density, walker.contexts[0], metric, walker.scratch), trial, trial, False)
+    if -generator.standard_exponential() < height - walker.levels[HEIGHT] + dimensions * log_factor < math.inf:
+        copy(trial, walker.inner[0])
+        walker.levels[HEIGHT] = height
+
+
+@helper
 def slide(walker: Walker, generator: Random, j: int) -> int:
     """An elliptical slice step along one outer coordinate (Nishihara, Murray and Adams 2014). Returns its trials."""
     here, trial = walker.outer[0], walker.outer[1]

@@ -22,7 +22,7 @@ _ACCEPTANCES = (0.8, 0.93, 0.985)
 # With no length given, a cheap model gets more than its least: as much as this work buys.
 _SPARE_WORK, _FEWEST_DRAWS, _MOST_SPARE_DRAWS = 5e8, 800, 10_000
 _MOST_DRAWS_PER_ESS, _PATIENT_DRAWS = 100, 400_000
-_WHOLE_DRAWS, _FEWEST_WHOLE, _WHOLE_NUMBERS = 4000, 1000, 2**24
+_WHOLE_DRAWS, _FEWEST_WHOLE, _WHOLE_NUMBERS = 4000, 1000, 2**25
 
 
 @dataclass(frozen=True)
