@@ -26,6 +26,15 @@ MIXED = [
     ("(1 | g) + (1 | h)", "gaussian", 100_000, [4000, 1000]),
     ("(1 | g) + (1 | h)", "binomial", 100_000, [1000, 300]),
 ]
+SAMPLED = [
+    ("", "gamma", 50, [], {}),
+    ("", "poisson", 200, [], {"*": {"dist": "laplace", "location": 0, "scale": 0.1}}),
+    ("", "binomial", 20_000, [], {}),
+    ("(x0 + x1 | g)", "gaussian", 300, [25], {}),
+    ("(1 | g) + (1 | h)", "poisson", 300, [40, 8], {}),
+    ("(1 | g)", "binomial", 2000, [500], {}),
+    ("(1 | g)", "poisson", 20_000, [2000], {}),
+]
 
 
 def observe(generator: np.random.Generator, family: str, eta: np.ndarray) -> np.ndarray:
@@ -92,27 +101,47 @@ def time_fits(directory: Path) -> None:
         print(f"| {rows:,}, {slopes} | {' | '.join(cells)} |", flush=True)
 
 
+def mixed_request(api: Api, terms: str, family: str, rows: int, levels: list[int]) -> dict[str, Any]:
+    generator = np.random.default_rng(rows)
+    x, columns = generator.normal(size=(2, rows)).round(4), {}
+    eta = 0.3 * x[0] - 0.2 * x[1]
+    for name, count in zip("gh", levels, strict=False):
+        columns[name] = generator.integers(0, count, rows)
+        eta += generator.normal(0, 0.5, count)[columns[name]]
+    if "x0 + x1 |" in terms:
+        eta += (generator.normal(0, 0.3, (2, levels[0]))[:, columns["g"]] * x).sum(axis=0)
+    table = pa.table({"y": observe(generator, family, eta), "x0": x[0], "x1": x[1], **columns})
+    formula = " + ".join(filter(None, ["y ~ x0 + x1", terms]))
+    return {"data": {"dataset": api.upload(as_csv(table))}, "formula": formula, "family": family}
+
+
 def time_mixed_models(directory: Path) -> None:
     print("\n| model | rows | groups | time |\n|---|---|---|---|")
     for terms, family, rows, levels in MIXED:
-        generator = np.random.default_rng(rows)
-        x, columns = generator.normal(size=(2, rows)).round(4), {}
-        eta = 0.3 * x[0] - 0.2 * x[1]
-        for name, count in zip("gh", levels, strict=False):
-            columns[name] = generator.integers(0, count, rows)
-            eta += generator.normal(0, 0.5, count)[columns[name]]
-        if "x0 + x1 |" in terms:
-            eta += (generator.normal(0, 0.3, (2, levels[0]))[:, columns["g"]] * x).sum(axis=0)
-        table = pa.table({"y": observe(generator, family, eta), "x0": x[0], "x1": x[1], **columns})
         with tempfile.TemporaryDirectory(dir=directory) as data_dir, serving(data_dir, workers=1) as api:
-            request = {
-                "data": {"dataset": api.upload(as_csv(table))},
-                "formula": f"y ~ x0 + x1 + {terms}",
-                "family": family,
-            }
-            taken = time_fit(api, request, 3 if rows > 10_000 else 15)
+            taken = time_fit(api, mixed_request(api, terms, family, rows, levels), 3 if rows > 10_000 else 15)
         shown = terms.replace("|", "\\|")
         print(f"| {family}, `{shown}` | {rows:,} | {' and '.join(f'{n:,}' for n in levels)} | {taken} |", flush=True)
+
+
+def time_sampling(directory: Path) -> None:
+    print("\n| model | rows | groups | main move | time | effective draws a second |\n|---|---|---|---|---|---|")
+    with serving(directory / "sampling") as api:
+        for terms, family, rows, levels, priors in SAMPLED:
+            request = mixed_request(api, terms, family, rows, levels)
+            request |= {"priors": priors, "method": "mcmc", "mcmc": {"min_ess": 4000}}
+            runs = []
+            for seed in range(3):
+                started = time.perf_counter()
+                found = api.call("POST", "/v1/jobs", request | {"seed": seed}, Prefer="wait=110").json
+                runs.append((time.perf_counter() - started, found["result"]["diagnostics"]))
+            taken, diagnostics = sorted(runs, key=lambda each: each[0])[1]
+            assert diagnostics["converged"]
+            shown = f"`{terms}`".replace("|", "\\|") if terms else "laplace priors" if priors else "no groups"
+            cells = f"{rows:,}", " and ".join(f"{n:,}" for n in levels), diagnostics["sampler"], f"{taken:.2f} s"
+            print(
+                f"| {family}, {shown} | {' | '.join(cells)} | {diagnostics['min_ess_bulk'] / taken:,.0f} |", flush=True
+            )
 
 
 def time_transfers(directory: Path) -> None:
@@ -147,4 +176,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         time_fits(Path(scratch))
         time_mixed_models(Path(scratch))
+        time_sampling(Path(scratch))
         time_transfers(Path(scratch))

@@ -69,8 +69,8 @@ def fit(model: Model) -> Fit:
     result = {
         "warnings": [
             *answer.warnings,
-            *model_warnings(model, approximation),
             *model.notices,
+            *model_warnings(model, approximation),
             *row_warnings(model, flags),
         ],
         "method": answer.method,

@@ -69,7 +69,8 @@ def test_near_separation_and_one_event_in_many_rows_are_not_separation(data):
         fit({"y": y, "x": data["x"][order]}, "y ~ x", family="binomial", default_priors="flat"), "separation"
     )
     assert not warning(
-        fit({"y": np.arange(100_000) == 7}, "y ~ 1", family="binomial", default_priors="flat"), "separation"
+        fit({"y": np.arange(100_000) == 7}, "y ~ 1", family="binomial", default_priors="flat", method="inla"),
+        "separation",
     )
 
 

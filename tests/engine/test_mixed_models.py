@@ -323,3 +323,23 @@ def test_cpo_and_pit_of_a_row_with_its_own_effect_are_its_marginal_ones():
     weight, given = special.softmax(-0.5 * z**2), stats.poisson(np.exp(2 + 1.5 * z)[:, None])
     assert_allclose(found["log_cpo"], np.log(weight @ given.pmf(y)), atol=0.01)
     assert_allclose(found["pit"], weight @ given.cdf(y), atol=0.003)
+
+
+def test_cpo_where_a_row_moves_its_group_s_intercept_and_slope(rng):
+    """In groups of four, leaving one row out takes the others far from where their sites were fitted."""
+    g, x = np.repeat(range(30), 4), rng.normal(size=120)
+    y = rng.poisson(np.exp(2.5 + rng.normal(0, 1, 30)[g] + rng.normal(0, 0.6, 30)[g] * x))
+    sds = {"sd(Intercept|g)": fixed(1), "sd(x|g)": fixed(0.6), "Intercept": normal(2.5, 1e-3)}
+    rows = fit({"y": y, "x": x, "g": g}, "y ~ 1 + (x || g)", family="poisson", priors=sds, method="inla")[
+        "observations"
+    ]
+    a, b = np.meshgrid(np.linspace(-5, 5, 301), np.linspace(-3, 3, 241))
+    for row in range(120):
+        others = [k for k in np.flatnonzero(g == g[row]) if k != row]
+        means = np.exp(2.5 + a[..., None] + b[..., None] * x[[row, *others]])
+        log_mass = -0.5 * (a**2 + (b / 0.6) ** 2) + (y[others] * np.log(means[..., 1:]) - means[..., 1:]).sum(axis=2)
+        mass = special.softmax(log_mass)
+        assert rows["log_cpo"][row] == pytest.approx(
+            np.log((mass * stats.poisson.pmf(y[row], means[..., 0])).sum()), abs=0.1
+        )
+        assert rows["pit"][row] == pytest.approx((mass * special.pdtr(y[row], means[..., 0])).sum(), abs=0.02)

@@ -118,3 +118,39 @@ def test_the_approximation_declines_them():
     error = refusal({"y": [1, 2, 4], "x": [1, 2, 3]}, "y ~ x", priors={"*": PRIORS[1][0]}, method="inla")
     assert error.code == "needs_mcmc"
     assert "cauchy" in error.detail
+
+
+@pytest.mark.parametrize("prior", [prior for prior, _ in PRIORS[:3]], ids=lambda prior: prior["dist"])
+def test_shrinkage_priors_that_the_data_overrule(prior, rng):
+    """A stand-in for a heavy tail must not pull on beyond the data."""
+    x = rng.normal(size=(3, 30))
+    columns = {"y": 8 * x[0] - 6 * x[1] + rng.normal(0, 0.3, 30), "a": x[0], "b": x[1], "c": x[2]}
+    result = fit(columns, "y ~ a + b + c", priors={"*": prior | {"scale": 0.2}})
+    assert result["diagnostics"]["converged"]
+    assert [result["coefficients"][name]["mean"] for name in "ab"] == pytest.approx([8, -6], abs=0.25)
+
+
+def test_an_influential_row_is_integrated_across_a_laplace_prior():
+    x, y = np.array([0.3, -0.2, 0.1, 0.4, 4.0]), np.array([0.5, 0.1, -0.4, 0.2, 5.0])
+    priors = {"x": {"dist": "laplace", "location": 0, "scale": 1}, "sigma": fixed(1)}
+    rows, grid = fit({"y": y, "x": x}, "y ~ 0 + x", priors=priors)["observations"], middles(-12, 12, 24_000)
+    without = special.softmax(-np.abs(grid) + stats.norm.logpdf(y[:4], grid[:, None] * x[:4]).sum(axis=1))
+    assert rows["flag"][4] == "integrated"
+    assert rows["log_cpo"][4] == pytest.approx(np.log(without @ stats.norm.pdf(5, 4 * grid)), abs=0.05)
+    assert rows["pit"][4] == pytest.approx(without @ stats.norm.cdf(5, 4 * grid), abs=0.01)
+
+
+@pytest.mark.parametrize("scale", [0.1, 0.16, 0.4])
+def test_a_mode_near_the_prior_and_one_near_the_data(scale, rng):
+    """The noise takes up the misfit at the first. Either one outweighs the other by far, or the result says so."""
+    y, grid = rng.normal(20, 0.3, 30), middles(-3, 22, 25_000)
+    priors = {
+        "Intercept": {"dist": "laplace", "location": 0, "scale": scale},
+        "sigma": {"dist": "flat", "on": "log_precision"},
+    }
+    near_data = special.softmax(-np.abs(grid) / scale - 15 * np.log(np.square(y - grid[:, None]).sum(axis=1))) @ (
+        grid > 15
+    )
+    result = fit({"y": y}, "y ~ 1", priors=priors)
+    assert (result["coefficients"]["Intercept"]["quantiles"]["0.5"] > 15) == (near_data > 0.5)
+    assert bool(warning(result, "two_modes")) == (0.01 < near_data < 0.99)

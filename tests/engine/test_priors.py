@@ -99,7 +99,7 @@ def test_weak_priors_give_the_same_answer_in_other_units_and_origins(data, terms
     assert_allclose(
         numbers(after["hyperparameters"]["sigma"]), 1e4 * numbers(before["hyperparameters"]["sigma"]), rtol=1e-5
     )
-    before, after = (fit(each, f"count ~ {terms}", family="poisson") for each in (data, moved))
+    before, after = (fit(each, f"count ~ {terms}", family="poisson", method="inla") for each in (data, moved))
     assert_allclose(after["observations"]["log_cpo"], before["observations"]["log_cpo"], atol=1e-5)
 
 

@@ -49,6 +49,8 @@ def test_every_format_gives_the_same_draws_and_they_match_the_summaries(api, job
 
 def test_effects_can_be_drawn_too(api, job):
     columns = api.get(job["result"]["draws"]["href"] + "?effect=Intercept%7Cg").json["columns"]
+    alone = api.get(job["result"]["draws"]["href"]).json["columns"]
+    assert job["result"]["method"] == "mcmc" or alone.items() <= columns.items()
     effect = job["result"]["effects"]["Intercept|g"]
     for level, mean, sd in zip(effect["levels"], effect["mean"], effect["sd"], strict=True):
         assert np.mean(columns[f"Intercept|g[{level}]"]) == pytest.approx(mean, abs=0.07 * sd)

@@ -23,7 +23,7 @@ LARGEST_PARETO_K = 0.5
 _WANTED_ERROR, _REFITTED_ERROR, _TRUSTED_ERROR = 0.035, 0.045, 0.1
 _PIT_SCALE = 5  # an error in the PIT counts this many times over
 _DRAW_COUNTS, _DRAWS_FOR_A_TAIL, _FEWEST_DRAWS = (80, 320, 1280, 4000), 700, 200
-_LEAST_BUDGET, _BUDGET_RUNS = 2e9, 1.0
+_LEAST_BUDGET, _BUDGET_RUNS = 5e9, 1.0
 
 
 class _Repair(NamedTuple):
@@ -43,7 +43,7 @@ def repair_drawn(sampling: Sampling, rows: Columns, places: Indices) -> np.ndarr
     """
     model, count = sampling.model, len(sampling.posterior.latent)
     share, shape = np.nan_to_num(rows["effective_share"]) + 1e-9, np.nan_to_num(rows["pareto_k"])
-    doubt = _doubt(share, shape, count, bool(model.layout.size))
+    doubt = _doubt(share, shape, rows["variance_log"], count, bool(model.layout.size))
     flags, is_heavy = np.full(len(doubt), NO_FLAG, np.int8), rows["pareto_k"] > LARGEST_PARETO_K
     budget = min(max(_LEAST_BUDGET, _BUDGET_RUNS * sampling.ensemble.spent), model.control.budget)
 
@@ -72,14 +72,14 @@ def repair_drawn(sampling: Sampling, rows: Columns, places: Indices) -> np.ndarr
     return flags
 
 
-def _doubt(share: Any, shape: Any, draws: int, has_effects: bool) -> Any:
-    """The likely error of a log CPO whose weights have this effective share and Pareto k.
+def _doubt(share: Any, shape: Any, variance: Any, draws: int, has_effects: bool) -> Any:
+    """The likely error of a log CPO whose weights have this effective share and Pareto k, and their logs this variance.
 
     Uneven weights can hide a heavier tail than k shows, above all where the sds of effects mix many scales.
     """
     excess = np.maximum(1 / share - 1, 0)
     hidden = np.clip(shape, 0, 0.8) * np.sqrt(excess * np.minimum(1.5 * excess, 1))
-    return np.sqrt(excess / draws) + (0.2 if has_effects else 0.06) * hidden
+    return np.sqrt(excess / draws) + (np.maximum(0.2 * hidden, 0.07 * variance) if has_effects else 0.06 * hidden)
 
 
 def _if_improper(sampling: Sampling, row: int) -> Attempt:
@@ -105,11 +105,11 @@ def _integrated(lines: Lines, find: Callable[[int], Direction | None], budget: f
         if not np.isfinite(log_density + below).all():
             return None, work
         [weights], [shape] = smooth(-log_density[None])
-        share, pit, highest = 1 / (drawn * (weights @ weights)), float(weights @ below), log_density.max()
-        log_cpo = highest + math.log(weights @ np.exp(log_density - highest))
+        share, pit = 1 / (drawn * (weights @ weights)), float(weights @ below)
+        log_cpo = float(np.logaddexp.reduce(log_density + np.log(np.maximum(weights, 1e-300))))
         # A few draws cannot show a tail, so only even weights are believed of them.
         is_few = drawn < _DRAWS_FOR_A_TAIL
-        doubt = _doubt(share, math.inf if is_few else shape, drawn, bool(posterior.layout.size))
+        doubt = _doubt(share, math.inf if is_few else shape, log_density.var(), drawn, bool(posterior.layout.size))
         doubt += is_few * (1 - share) * 10 / drawn
         doubt = max(doubt, _PIT_SCALE * math.sqrt(np.square(weights) @ np.square(below - pit)))
         found = _Repair(log_cpo, min(pit, 1.0), INTEGRATED, float(doubt))
@@ -137,4 +137,4 @@ def _refitted(sampling: Sampling, budget: float, row: int) -> Attempt:
     arguments = problem.y[own], problem.extra[own], eta[None], np.argsort(eta)[None], even
     [pit] = weighted_cdf(problem.likelihood, refit.posterior.parameters, *arguments)
     doubt = log_cpo.error * max(1, 1000 / refit.run.least_ess) ** 0.5
-    return _Repair(log_cpo.value, float(pit), REFITTED, doubt), refit.ensemble.spent + 2 * sampling.approximation.work
+    return _Repair(log_cpo.value, float(pit), REFITTED, doubt), refit.ensemble.spent + sampling.approximation.work

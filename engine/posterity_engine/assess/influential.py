@@ -49,7 +49,9 @@ def reshape_cavities(model: Model, fit: Approximation, rows: Columns) -> None:
     rows["log_cpo"][seen] += np.where(is_sound, change, 0)
     rows["pit"][seen] = np.clip(rows["pit"][seen] + np.where(is_sound, pit_change, 0), 0, 1)
     left = (0.2 if model.family.is_log_concave(model.link) else 0.6) * size
-    left += 0.5 * (1 + found[cavities.ROUGHNESS]) * error[seen]
+    # Neighbours that share one effect and nothing else are independent given the row, as the method takes them to be.
+    tangled = 1.0 if len(problem.effects.place) > 1 else np.minimum(0.15 + 20 * from_x[:done], 1)
+    left += 0.5 * (1 + found[cavities.ROUGHNESS]) * tangled * error[seen]
     error[seen] = np.where(is_sound, left, np.maximum(error[seen], 0.5))
     # Rows beyond the budget are taken to be off by as much, for their influence, as the last that were seen.
     last = slice(done // 2, done)
@@ -92,7 +94,7 @@ def _true_cavities(model: Model, fit: Approximation, sites: cavities.Sites, chos
     found, stride = np.empty((3, len(chosen))), max(_ROUND_CELLS // max(size, 1), 1)
     for first in range(0, chosen[:, 1].max() + 1, stride):
         places = np.flatnonzero((first <= chosen[:, 1]) & (chosen[:, 1] < first + stride))
-        own = chosen[places] - [0, first, 0, 0]
+        own: Indices = chosen[places] - np.array([0, first, 0, 0])
         pulls = np.zeros((size, own[:, 1].max() + 1))
         np.add.at(pulls, (problem.effects.place[:, own[:, 0]], own[:, 1]), problem.effects.value[:, own[:, 0]])
         pulls = np.ascontiguousarray((normal.solve(pulls) if normal else pulls).T)

@@ -14,6 +14,7 @@ from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper, kernel, spliced
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.linalg.dense import dot
+from posterity_engine.mcmc.other_priors import log_ratio
 
 _STEP_SDS, _LONGEST_BENDS, _WIDENING = 1.0, 1.5, 0.25
 _DEPTH, _MOST_NODES, _MOST_NEWTON = 7.0, 60, 60
@@ -27,6 +28,8 @@ class Line(NamedTuple):
     extra: Vector
     weight: Vector  # without the copy that is left out
     rate: Vector  # of each predictor along d
+    priors: Matrix  # the table of the `OtherPriors` whose coefficients d moves
+    prior_rate: Vector
 
 
 class _Draw(NamedTuple):
@@ -34,6 +37,7 @@ class _Draw(NamedTuple):
     line: Line
     parameters: Floats
     eta: Floats
+    coefficients: Floats
     prior_slope: float
     prior_curvature: float
     work: Floats  # (4, BLOCK)
@@ -41,18 +45,25 @@ class _Draw(NamedTuple):
 
 @kernel
 def along_line(
-    likelihood: Likelihood, line: Line, parameters: MatrixIn, eta: MatrixIn, slope: VectorIn, curvature: VectorIn
+    likelihood: Likelihood,
+    line: Line,
+    parameters: MatrixIn,
+    eta: MatrixIn,
+    coefficients: MatrixIn,
+    slope: VectorIn,
+    curvature: VectorIn,
 ) -> Matrix:
     """For each draw, the log density of y and P(Y ≤ y), as two rows. NaN where an integral does not end.
 
-    `eta` is (draws, the line's rows). The log prior has this `slope` and `curvature` along d at each draw.
+    `eta` is (draws, the line's rows), and `coefficients` (draws, its priors). With their stand-ins, the log prior
+    has this `slope` and `curvature` along d at each draw.
     """
     out, work, fastest = np.empty((2, len(eta))), np.empty((4, BLOCK)), 0.0
     for rate in line.rate:
         fastest = max(fastest, abs(rate))
     longest = _LONGEST_BENDS / (likelihood.bend * fastest)
     for k in range(len(eta)):
-        draw = _Draw(likelihood, line, parameters[k], eta[k], slope[k], curvature[k], work)
+        draw = _Draw(likelihood, line, parameters[k], eta[k], coefficients[k], slope[k], curvature[k], work)
         jitter = (k * _GOLDEN) % 1.0 - 0.5  # the rule's error then averages out over the draws
         log_without, out[1, k] = _integral(draw, 0.0, longest, jitter)
         out[0, k] = _integral(draw, 1.0, longest, jitter)[0] - log_without
@@ -66,6 +77,8 @@ def _expand(draw: _Draw, own: float, s: float, with_derivatives: bool) -> tuple[
     """g + own * l at s, with its slope and curvature."""
     line, work, curvature = draw.line, draw.work, draw.prior_curvature
     height, slope = s * (draw.prior_slope - 0.5 * curvature * s), draw.prior_slope - curvature * s
+    for j in range(len(line.priors)):
+        height += log_ratio(line.priors[j], draw.coefficients[j] + s * line.prior_rate[j])
     loop = draw.likelihood.derivatives if with_derivatives else draw.likelihood.log_kernel
     for start in range(0, len(line.y), BLOCK):
         eta, rate, weight = draw.eta[start:], line.rate[start : start + BLOCK], line.weight[start:]

@@ -24,11 +24,12 @@ class Direction:
     of_u: Floats
     rows: Indices  # those that it moves, the left-out one first
     rate: Floats
+    moved_priors: int = 0
 
     @property
     def work(self) -> float:
         """For each draw."""
-        return 2500 + 100 * len(self.rows)
+        return 2500 + 100 * len(self.rows) + 700 * self.moved_priors
 
 
 class _Index:
@@ -47,7 +48,8 @@ class Lines:
     def __init__(self, sampling: Sampling, draw_counts: tuple[int, ...]) -> None:
         self.posteriors = [sampling.posterior.thinned(count) for count in draw_counts]
         self._problem, self._fit = sampling.density.problem, sampling.approximation
-        self._held = sampling.density.others.loading
+        others = sampling.density.others
+        self._held, self._moved = others.loading[~others.is_gentle], others.where(others.is_gentle)
         self._q = self._fit.points[self._fit.central].q
         effects, field, size = self._problem.effects, self._problem.field, self._problem.sizes()[1]
         self._rows_of = _Index(effects.place.ravel(), size)
@@ -75,7 +77,7 @@ class Lines:
         return Direction(np.zeros(len(self._problem.design)), places, of_u, rows[first], rate[first])
 
     def everything(self, row: int) -> Direction | None:
-        """The latent vector's regression on the row's predictor, with coefficients whose priors are not normal held."""
+        """The latent vector's regression on the row's predictor, with bounded or sharply peaked coefficients held."""
         problem, q = self._problem, self._q
         on_u: Any = np.bincount(problem.effects.place[:, row], problem.effects.value[:, row], len(q.coupling))
         whitened = q.root @ (problem.design[:, row] - on_u @ q.coupling)
@@ -85,7 +87,11 @@ class Lines:
         of_u = self._normal.solve(on_u[:, None])[:, 0] - q.coupling @ of_x if len(on_u) else np.zeros(0)
         rate = predictor(problem._replace(offset=np.zeros(len(problem.y))), np.append(of_x, of_u))
         rows = np.argsort(np.arange(len(rate)) != row, kind="stable")
-        return Direction(of_x, np.arange(len(of_u)), of_u, rows, rate[rows]) if rate[row] > 0 else None
+        return (
+            Direction(of_x, np.arange(len(of_u)), of_u, rows, rate[rows], len(self._moved.table))
+            if rate[row] > 0
+            else None
+        )
 
     @cached_property
     def _normal(self) -> SparseNormal:
@@ -97,7 +103,9 @@ class Lines:
 
     def _in_pieces(self, direction: Direction, posterior: SampledPosterior) -> Iterator[Floats]:
         problem, rows, size = self._problem, direction.rows, len(direction.of_x)
-        line = Line(problem.y[rows], problem.extra[rows], problem.weight[rows] - (rows == rows[0]), direction.rate)
+        moved = self._moved.where(self._moved.loading @ direction.of_x != 0)
+        by_row = problem.y[rows], problem.extra[rows], problem.weight[rows] - (rows == rows[0]), direction.rate
+        line = Line(*by_row, moved.table, moved.loading @ direction.of_x)
         designs, pulled = problem.rows(rows), problem.prior_root * direction.of_x
         _, other, which = self._prior[:, self._prior_of[direction.places]]
         along = np.repeat(direction.of_u, self._prior_of.counts[direction.places])
@@ -111,4 +119,5 @@ class Lines:
             slope = (problem.prior_target - problem.prior_root * piece.latent[:, :size]) @ pulled
             slope -= precision * piece.latent[:, size + other] @ along
             eta, curvature = piece.marginals(*designs).draws, pulled @ pulled + precision @ across
-            yield along_line(problem.likelihood, line, piece.parameters, eta, slope, curvature)
+            coefficients = moved.at(piece.latent[:, :size])
+            yield along_line(problem.likelihood, line, piece.parameters, eta, coefficients, slope, curvature)

@@ -157,7 +157,9 @@ def integrate_all(
     try:
         if len(t) > 1:
             summits = find_summits(conditional, np.array(t), start)
-            lattice: Lattice = scatter(conditional, summits, for_evidence or is_rough, may_evolve=not is_rough)
+            lattice: Lattice = scatter(
+                conditional, summits, for_evidence, is_rough and not problem.likelihood.is_normal
+            )
         elif t:
             peaks = find_peaks(conditional, t[0], start)
             lattice = integrate(conditional, peaks, model.control, for_evidence or is_rough)

@@ -25,7 +25,7 @@ _MOST_EXPLORED, _MOST_KEPT = 1024, 128
 # A posterior whose sds are all below this is nearly normal, and the latent field nearly linear across it.
 _NARROW = 0.1
 # Below the first efficiency the copula gives way to a population, if one is affordable; below the second it is wrong.
-_GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.88, 0.8
+_GOOD_EFFICIENCY, _LEAST_EFFICIENCY, _ROUGH_EFFICIENCY = 0.88, 0.8, 0.4
 # Before each further round, the efficiency at which more points would no longer move the curves.
 _EFFICIENT_ENOUGH = (0.985, 0.96, _GOOD_EFFICIENCY)
 _THIN_RIDGE = 0.3  # below this efficiency even a population has been seen to miss part of the posterior
@@ -92,8 +92,12 @@ class _Round:
     corrected: Proposal
 
 
-def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool, may_evolve: bool) -> Cloud:
-    clouds = [_around(conditional, summit, for_evidence, may_evolve) for summit in summits]
+def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool, is_rough: bool) -> Cloud:
+    """A rough one does with less, unless its copula fails badly."""
+    clouds = [
+        _around(conditional, summit, for_evidence or is_rough, _ROUGH_EFFICIENCY if is_rough else _GOOD_EFFICIENCY)
+        for summit in summits
+    ]
     masses = special.softmax([cloud.log_evidence for cloud in clouds]).tolist()
     heavy = [cloud for cloud, mass in zip(clouds, masses, strict=True) if mass > 0.01]
     return Cloud(
@@ -105,7 +109,7 @@ def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool,
     )
 
 
-def _around(conditional: Conditional, summit: Summit, for_evidence: bool, may_evolve: bool) -> Cloud:
+def _around(conditional: Conditional, summit: Summit, for_evidence: bool, good_efficiency: float) -> Cloud:
     curves = [Curve.normalised(t, np.exp(density - density.max())) for t, density in profiles(conditional, summit)]
     proposal, dimension = Proposal(curves, summit.covariance / np.outer(summit.sd, summit.sd)), len(curves)
     is_narrow = summit.sd.max() < _NARROW
@@ -121,7 +125,7 @@ def _around(conditional: Conditional, summit: Summit, for_evidence: bool, may_ev
             break
         best = _round(conditional, summit, best.corrected, explored, inflation, keep=False)
     evolved = min(_EVOLVING_WORK / conditional.work, _MOST_EVOLVED * dimension) / (1 + 3 * for_evidence)
-    if may_evolve and best.efficiency < _GOOD_EFFICIENCY and evolved >= _FEWEST_EVOLVED:
+    if best.efficiency < good_efficiency and evolved >= _FEWEST_EVOLVED:
         population = evolve(conditional, summit, best.population, int(evolved))
         ts, weight = population.thinned(2 * _MOST_KEPT)
         points = _weighted(conditional.evaluate(ts, summit.start, True), weight, population.log_evidence)

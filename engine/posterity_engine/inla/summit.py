@@ -42,11 +42,16 @@ class Summit:
 def find_summits(conditional: Conditional, t: Floats, start: Start) -> list[Summit]:
     """A prior that peaks far below an sd's likely size, as R-INLA's does, can make a mode with that effect gone."""
     summits, places = [_climb(conditional, t, start)], {}
+    is_saturated = sum(conditional.problem.sizes()[:2]) >= len(conditional.problem.y)  # the noise can then go too
     for j, each in enumerate(conditional.free):
         below = t[j] - 0.5 * np.arange(60)
         log_prior = np.nan_to_num(each.log_prior(below), nan=-np.inf)
         # Many groups, which make the sd narrow, cost more to remove than any prior can give.
-        if each.is_sd and not each.noise_power and log_prior.max() - log_prior[0] > max(3, 0.1 / summits[0].sd[j] ** 2):
+        if (
+            each.is_sd
+            and (is_saturated or not each.noise_power)
+            and log_prior.max() - log_prior[0] > max(3, 0.1 / summits[0].sd[j] ** 2)
+        ):
             places[j] = below[log_prior.argmax()], max(summits[0].t[j], t[j] + 1)
     starts = itertools.product(*places.values()) if len(places) <= 4 else _one_changed(list(places.values()))
     for choice in starts if places else ():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats, Matrix
+from posterity_engine.compiled.arrays import Floats, Mask, Matrix
 from posterity_engine.compiled.elementary import logistic_parts
 from posterity_engine.compiled.kernel import helper, inlined
 from posterity_engine.inla.quadratic import add_scaled
@@ -19,7 +19,7 @@ from posterity_engine.model.model import Model
 from posterity_engine.priors.distributions import log_density
 
 # The columns of `table`, after the encoded prior.
-_LOWER, _UPPER, _SOFTNESS, _SHIFT, _MEAN, _SD = range(4, 10)
+_LOWER, _UPPER, _SOFTNESS, _SHIFT, _SPREAD, _MEAN, _SD = range(4, 11)
 _STRETCH, _SLOPE = range(2)
 _SOFTNESS_SDS, _DIFFERENCE = 0.7, 1e-4
 _FARTHEST_SDS = 1e6  # of a stand-in; beyond, dividing it out again leaves only rounding
@@ -29,6 +29,19 @@ class OtherPriors(NamedTuple):
     table: Matrix
     loading: Matrix  # the coefficient is shift + loading x
     pull: Matrix  # how x moves when the coefficient rises by 1 and the earlier bounded ones stay
+
+    def at(self, x: Floats) -> Floats:
+        """The coefficients, for (draws, size of x)."""
+        return self.table[:, _SHIFT] + x @ self.loading.T
+
+    def where(self, is_kept: Mask) -> "OtherPriors":
+        return OtherPriors._make(part[is_kept] for part in self)
+
+    @property
+    def is_gentle(self) -> Mask:
+        """Those with no bound, and no peak much narrower than the posterior: coarse quadrature can cross them."""
+        width, ends = self.table[:, _SOFTNESS], self.table[:, [_LOWER, _UPPER]]
+        return np.isinf(ends).all(axis=1) & (self.table[:, _SPREAD] > 0.7 * width)
 
 
 def other_priors(model: Model, mean: Floats, covariance: Floats) -> OtherPriors:
@@ -48,7 +61,9 @@ def other_priors(model: Model, mean: Floats, covariance: Floats) -> OtherPriors:
         if math.isfinite(min(map(abs, priors[j].support))):
             remaining = remaining - np.outer(pull, pull) / variance
         softness = _SOFTNESS_SDS * math.sqrt(variance)
-        table.append([*priors[j].encoded, *priors[j].support, softness, basis.shift[j], *model.stand_ins[j]])
+        table.append(
+            [*priors[j].encoded, *priors[j].support, softness, basis.shift[j], priors[j].bulk[1], *model.stand_ins[j]]
+        )
     return OtherPriors(
         np.reshape(table, (len(order), _SD + 1)), basis.transform[order], np.reshape(pulls, (len(order), len(mean)))
     )
@@ -69,6 +84,12 @@ def _folded(value: float, lower: float, upper: float, softness: float) -> tuple[
     return inside, log_stretch, (below - beyond) / softness
 
 
+@inlined
+def log_ratio(row: Floats, value: float) -> float:
+    """Of one row's prior to its stand-in, less the stand-in's constant."""
+    return log_density(row, value) + 0.5 * ((value - row[_MEAN]) / row[_SD]) ** 2
+
+
 @helper
 def fold(priors: OtherPriors, x: Floats, with_gradient: bool, memory: Floats) -> float:
     """Moves x inside the bounds. Returns the log of the Jacobian and of the priors' ratios to their stand-ins."""
@@ -81,7 +102,7 @@ def fold(priors: OtherPriors, x: Floats, with_gradient: bool, memory: Floats) ->
         distance = (value - row[_MEAN]) / row[_SD]
         if abs(distance) > _FARTHEST_SDS:
             return -math.inf
-        total += log_stretch + log_density(row, value) + 0.5 * distance * distance
+        total += log_stretch + log_ratio(row, value)
         if with_gradient:  # NUTS is exact under any force that depends on position alone, so a difference will do
             gap = _DIFFERENCE * min(row[_SOFTNESS], value - row[_LOWER], row[_UPPER] - value) + 1e-300
             slope = (log_density(row, value + gap) - log_density(row, value - gap)) / (2.0 * gap)

@@ -1,34 +1,90 @@
 """Normal stand-ins for coefficient priors that are not normal, by expectation propagation. They only guide sampling."""
 
+import contextlib
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from posterity_engine.compiled.arrays import Floats
+from posterity_engine.errors import FitError, Notice, quoted
 from posterity_engine.inla.approximate import Approximation, approximate
 from posterity_engine.model.model import Model
 from posterity_engine.priors.distributions import log_density
 from posterity_engine.priors.prior import Prior
 
-_ROUNDS, _SWEEPS, _SETTLED = 5, 8, 0.25
+_ROUNDS, _SWEEPS, _SETTLED, _LEAST_REACH = 8, 8, 0.25, 2.0
+_OPEN_SDS, _WIDE, _AT_ODDS, _APART, _NEGLIGIBLE = 10.0, 2.0, 6.0, 2.0, 5.0
+_QUANTILES = special.ndtri((np.arange(64) + 0.5) / 64)
 _LEAST_SHARE = 1e-4  # of a coefficient's precision, from its stand-in and from all else alike
 _EVEN, _SPREADING = np.linspace(-7, 7, 113), np.sinh(np.linspace(-10, 10, 121))
 
 
 def rough_approximation(model: Model) -> tuple[Model, Approximation]:
-    """With the model whose stand-ins it used."""
-    fit = approximate(model, is_rough=True)
-    for _ in range(_ROUNDS if model.other_priors else 0):
+    """With the model whose stand-ins it used.
+
+    Priors at odds with the data can make two modes: one near the priors, whose noise or effects take up the misfit, and
+    one near the data. The search then starts from both, and keeps the heavier.
+    """
+    first = approximate(model, is_rough=True)
+    if not model.other_priors:
+        return model, first
+    found, alone = [_settled(model, first)], model.basis.shift + model.basis.transform @ first.alone.start
+    wide = {j: (centre, max(sd, _WIDE * abs(alone[j] - centre))) for j, (centre, sd) in model.stand_ins.items()}
+    if first.conditional.free and any(wide[j][1] > _AT_ODDS * sd for j, (_, sd) in model.stand_ins.items()):
+        with contextlib.suppress(FitError):
+            from_data = replace(model, matched=wide)
+            found.append(_settled(from_data, approximate(from_data, is_rough=True)))
+        model.control.check()
+    best, *rest = sorted(found, key=lambda each: -each.log_mass)
+    for other in rest:
+        distance = np.abs(best.mean - other.mean) / np.hypot(best.sd, other.sd)
+        if distance.max() > _APART and other.log_mass > best.log_mass - _NEGLIGIBLE:
+            place = int(distance.argmax())
+            detail = (
+                f"The posterior may have two modes, with {quoted(model.names[list(model.other_priors)[place]])} near "
+                f"{best.mean[place]:.4g} and near {other.mean[place]:.4g}, because its prior is at odds with the data. "
+                "The draws may cover only the first. Widen the prior."
+            )
+            return replace(best.model, notices=[Notice(code="two_modes", detail=detail), *model.notices]), best.fit
+    return best.model, best.fit
+
+
+class _Mode(NamedTuple):
+    model: Model
+    fit: Approximation
+    mean: Floats  # of the coefficients that have stand-ins
+    sd: Floats
+    log_mass: float
+
+
+def _settled(model: Model, fit: Approximation) -> _Mode:
+    for remaining in reversed(range(_ROUNDS)):
         mean, covariance = fit.posterior.latent.moments_of_x()
         loading = model.basis.transform[list(model.other_priors)]
-        centre = model.basis.shift[list(model.other_priors)] + loading @ mean
-        stand_ins, change = _matched(model, centre, loading @ covariance @ loading.T)
-        if change < _SETTLED:
+        mean, covariance = (
+            model.basis.shift[list(model.other_priors)] + loading @ mean,
+            loading @ covariance @ loading.T,
+        )
+        stand_ins, change = _matched(model, mean, covariance)
+        if not (remaining and _SETTLED < change < math.inf):
             break
-        model = replace(model, matched=stand_ins)
-        fit = approximate(model, is_rough=True)
-    return model, fit
+        try:
+            better = replace(model, matched=stand_ins)
+            model, fit = better, approximate(better, is_rough=True)
+        except FitError:
+            model.control.check()
+            break
+    # The evidence under the stand-ins, with the mean log ratio of each prior to its own.
+    sds, roots = np.sqrt(np.diag(covariance)), fit.problem.prior_root
+    log_mass = fit.lattice.log_evidence + np.log(roots[roots > 0]).sum()
+    for (j, prior), values in zip(model.other_priors.items(), mean[:, None] + sds[:, None] * _QUANTILES, strict=True):
+        (centre, sd), inside = model.stand_ins[j], values[(prior.support[0] < values) & (values < prior.support[1])]
+        ratios = log_density(prior.encoded, inside) + 0.5 * np.square((inside - centre) / sd) + math.log(sd)
+        log_mass += ratios.mean() if len(inside) else -math.inf
+    return _Mode(model, fit, mean, sds, float(log_mass))
 
 
 def _matched(model: Model, centre: Floats, covariance: Floats) -> tuple[dict[int, tuple[float, float]], float]:
@@ -41,8 +97,14 @@ def _matched(model: Model, centre: Floats, covariance: Floats) -> tuple[dict[int
             sd, (old_mean, old_sd) = math.sqrt(covariance[k, k]), stand_ins[j]
             old_precision = (sd / old_sd) ** 2
             old_shift, others = old_precision * (old_mean - mean[k]) / sd, max(1 - old_precision, _LEAST_SHARE**2)
+            # Uncertain hyperparameters can leave the cavity no precision, and its slope must not then run away.
+            if abs(prior.support[int(old_shift < 0)] - mean[k]) > _OPEN_SDS * sd:
+                others = max(others, abs(old_shift) / _OPEN_SDS)
             moved, variance = _tilted(prior, mean[k], sd, -old_shift, others)
-            precision = max(1 / variance - others, _LEAST_SHARE * others)
+            # A heavy tail asks for a negative precision. A nearly flat stand-in with its slope would pull for ever, so
+            # the stand-in keeps its mean no further away than the prior's own centre.
+            reach = max(abs((prior.bulk[0] - mean[k]) / sd - moved), _LEAST_REACH * math.sqrt(variance))
+            precision = max(1 / variance - others, abs(moved * others + old_shift) / reach, _LEAST_SHARE * others)
             shift = moved * (others + precision) + old_shift
             stand_ins[j], pull = (mean[k] + sd * shift / precision, sd / math.sqrt(precision)), covariance[k] / sd
             mean, covariance = mean + pull * moved, covariance + np.outer(pull, pull) * (1 / (others + precision) - 1)

@@ -10,13 +10,10 @@ from posterity_engine.linalg.symbolic import analyse
 from posterity_engine.posterior.mixture import warped
 from posterity_engine.posterior.posterior import ApproximatePosterior, Posterior, SampledPosterior
 
-_OWN_COLUMNS = ("chain", "draw")
-
 
 def draws_table(names: list[str], values: Floats, numbers: np.ndarray) -> pa.Table:
     """`values` is (names, draws), and `numbers` the chain and the place of each draw, from 0."""
-    headers = [f"`{name}`" if name in _OWN_COLUMNS else name for name in names]
-    return pa.Table.from_arrays([*(numbers + 1).astype(np.int32), *values], [*_OWN_COLUMNS, *headers])
+    return pa.Table.from_arrays([*(numbers + 1).astype(np.int32), *values], ["chain", "draw", *names])
 
 
 def joint_draws(posterior: Posterior, count: int, seed: int, places: Indices) -> tuple[Floats, np.ndarray]:
@@ -65,6 +62,7 @@ def _latent(
     marginals = posterior.coefficients.take(free), posterior.effect_marginals(places)
     structure = analyse(layout.size, *layout.unkey(posterior.keys)).structure() if len(places) else None
     coefficients, effects = np.empty((len(free), len(point))), np.empty((len(places), len(point)))
+    [for_effects] = generator.spawn(1)  # so that asking for them changes no other draw
     for k in np.unique(point):
         chosen = np.flatnonzero(point == k)
         whitened, loading = generator.standard_normal((size, len(chosen))), posterior.transform[free] @ latent.root[k].T
@@ -72,7 +70,7 @@ def _latent(
         coefficients[:, chosen] = warped(marginals[0], k, scores)
         if structure is not None:
             loading = -latent.coupling[k, places] @ latent.root[k].T
-            own = SparseNormal(structure, latent.entries[k]).draw(generator, len(chosen))[places]
+            own = SparseNormal(structure, latent.entries[k]).draw(for_effects, len(chosen))[places]
             sd = np.sqrt(np.square(loading).sum(axis=1) + latent.covariance[k, places])
             effects[:, chosen] = warped(marginals[1], k, (loading @ whitened + own) / sd[:, None])
     return coefficients, effects

@@ -11,7 +11,7 @@ from posterity_engine.model.model import Model
 
 @dataclass(frozen=True)
 class Reported:
-    """The free ones only, the coefficients first."""
+    """The free ones only, the coefficients first. One whose name another column of the draws has is in backticks."""
 
     names: list[str]
     shift: Floats
@@ -24,7 +24,9 @@ class Reported:
     def of(cls, model: Model) -> "Reported":
         free, slots, basis = np.flatnonzero(model.is_free).tolist(), model.hyperparameter_slots, model.basis
         places = {place: each for place, each in enumerate(slots) if each and each.fixed is None}
-        names = [model.names[j] for j in free] + [each.name for each in places.values()]
+        others = [each.name for each in places.values()]
+        taken = {*others, "chain", "draw"}
+        names = [f"`{name}`" if name in taken else name for name in (model.names[j] for j in free)] + others
         bounds = [model.other_priors[j].support if j in model.other_priors else (-np.inf, np.inf) for j in free]
         bounds += [(each.lower, each.upper) for each in places.values()]
         return cls(

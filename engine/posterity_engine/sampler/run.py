@@ -17,7 +17,7 @@ from posterity_engine.sampler.tuning import leans_on_jumps, warm_up
 
 LARGEST_RHAT = 1.01
 TOLERATED_DIVERGENCES = 1 / 2000  # of the draws
-_STUCK_SHARE = 0.2  # of the draws, as ESS
+_STUCK_SHARE, _UNTUNED_SHARE, _MOST_CARE = 0.2, 0.02, 3  # shares of the draws, as ESS
 _ACCEPTANCES = (0.8, 0.93, 0.985)
 # With no length given, a cheap model gets more than its least: as much as this work buys.
 _SPARE_WORK, _FEWEST_DRAWS, _MOST_SPARE_DRAWS = 5e8, 800, 10_000
@@ -49,20 +49,25 @@ class Run:
 
 def sample(ensemble: Ensemble, settings: Settings, budget: float, until: float) -> Run:
     """`budget` bounds the work of a run whose length is not given."""
-    control, caution, retries = ensemble.control, 0, 0
+    control, caution, care, retries = ensemble.control, 0, 0, 0
     while True:
         warmed = control.fraction + 0.15 * (until - control.fraction)
-        plan, warmup = warm_up(ensemble, settings.warmup, _ACCEPTANCES[caution], retries > 0, warmed)
+        plan, warmup = warm_up(ensemble, settings.warmup, _ACCEPTANCES[caution], care, warmed)
         draws = _Draws(ensemble, plan._replace(thin=settings.thin), settings, warmup, retries)
         length = settings.draws or _first_length(ensemble, settings, plan, budget)
         while True:
             run = draws.extended(length, until if settings.draws else (control.fraction + until) / 2)
             may_retry = 3 * ensemble.spent < budget
             if may_retry and run.is_divergent and caution + 1 < len(_ACCEPTANCES):
-                caution, ensemble.log_step = caution + 1, ensemble.log_step - 0.5
+                caution, care, ensemble.log_step = caution + 1, max(care, 1), ensemble.log_step - 0.5
                 break
             # Jumps that are accepted on the whole can still leave a chain stuck in a tail.
-            if may_retry and leans_on_jumps(plan) and run.least_ess < _STUCK_SHARE * settings.chains * length:
+            share = run.least_ess / (settings.chains * length)
+            if may_retry and leans_on_jumps(plan) and share < _STUCK_SHARE:
+                care = 1
+                break
+            if may_retry and settings.warmup is None and share < _UNTUNED_SHARE and care < _MOST_CARE:
+                care = max(care + 1, 2)
                 break
             if (length := _next_length(ensemble, settings, run, budget)) <= run.traces.shape[1]:
                 return run

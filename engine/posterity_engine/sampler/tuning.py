@@ -12,22 +12,20 @@ from posterity_engine.sampler.metric import estimate
 _WINDOWS = (0.1, 0.15, 0.2, 0.35, 0.2)
 _FEWEST, _MOST, _CHEAP_WORK = 150, 400, 1e9
 _MOST_RECORDED = 2**23  # numbers
-_FEWEST_TO_FIT = 20
+_FEWEST_TO_FIT, _LONGER = 20, 5
 # Where jumps are accepted this often, the reference is nearly the posterior, and local moves only guard its tails.
 _CLOSE, _USEFUL, _WORTH_TRYING = 0.82, 0.62, 0.1
 
 
-def warm_up(
-    ensemble: Ensemble, iterations: int | None, acceptance: float, is_thorough: bool, until: float
-) -> tuple[Plan, int]:
+def warm_up(ensemble: Ensemble, iterations: int | None, acceptance: float, care: int, until: float) -> tuple[Plan, int]:
     """Returns the plan and the iterations a chain. Left to choose them, it stops early if there is nothing to gain.
 
-    If it `is_thorough`, it takes no short cut on the strength of jumps.
+    With any `care` it takes no short cut on the strength of jumps, and with more it takes longer.
     """
     density, chains, begun = ensemble.density, len(ensemble.walkers), ensemble.control.fraction
     has_outer, has_inner = float(density.shape.outer > 0), float(not density.target.is_exact)
     affordable = int(np.clip(_CHEAP_WORK / (chains * ensemble.iteration_work), _FEWEST, _MOST))
-    total = affordable if iterations is None else iterations
+    total, is_thorough = affordable * _LONGER ** max(care - 1, 0) if iterations is None else iterations, care > 0
     ends = np.round(np.cumsum(_WINDOWS) * total).astype(int).tolist()
     everything, tally = Plan(has_inner, has_outer, has_inner, has_outer, acceptance), chain.empty_tally()
     for window, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
