@@ -50,7 +50,8 @@ def reshape_cavities(model: Model, fit: Approximation, rows: Columns) -> None:
     rows["pit"][seen] = np.clip(rows["pit"][seen] + np.where(is_sound, pit_change, 0), 0, 1)
     left = (0.2 if model.family.is_log_concave(model.link) else 0.6) * size
     # Neighbours that share one effect and nothing else are independent given the row, as the method takes them to be.
-    tangled = 1.0 if len(problem.effects.place) > 1 else np.minimum(0.15 + 20 * from_x[:done], 1)
+    # With several effects, one point says little of the others, and the first estimate was itself too low.
+    tangled = 2.2 if len(problem.effects.place) > 1 else np.minimum(0.15 + 20 * from_x[:done], 1)
     left += 0.5 * (1 + found[cavities.ROUGHNESS]) * tangled * error[seen]
     error[seen] = np.where(is_sound, left, np.maximum(error[seen], 0.5))
     # Rows beyond the budget are taken to be off by as much, for their influence, as the last that were seen.
