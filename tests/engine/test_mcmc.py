@@ -236,3 +236,24 @@ def test_an_uncentred_random_slope_converges():
     result = fit(columns, "y ~ year + (year | g)", method="mcmc")
     assert result["diagnostics"]["converged"]
     assert result["hyperparameters"]["sd(year|g)"]["mean"] == pytest.approx(5.92, abs=0.4)  # lme4's estimate
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_new_and_missing_rows_of_every_family(family, rng):
+    glm = reference.simulate(rng, family, FAMILIES[family].links[0].name, 60, [0.4], intercept=1, trials=12)
+    request = glm.request() | {"predict": {"x1": [-1, 1], "n": [30, 5]}}
+    request["columns"]["y"][0] = None
+    found, truth = fit(**request, **LONG), fit(**request, method="inla")
+    for table in ("predictions", "imputations"):
+        for kind in ("expected", "response"):
+            got, want = (numbers(each[table][kind]) for each in (found, truth))
+            is_count = kind == "response" and FAMILIES[family].is_discrete
+            assert (np.abs(got - want) <= 0.25 * want[1] + is_count * np.c_[[0, 0, 1, 1, 1]]).all()
+
+
+def test_known_errors_and_the_densities_of_effects():
+    columns = {"y": [28, 8, -3, 7, -1, 1, 18, 12], "se": [15, 10, 16, 11, 9, 11, 10, 18], "g": range(8)}
+    fields = {"se": "se", "effect_marginals": {"Intercept|g": [0]}, "predict": {"g": [0]}}
+    found, truth = (fit(columns, "y ~ 1 + (1 | g)", **fields, **how) for how in (LONG, {"method": "inla"}))
+    assert found["predictions"]["response"]["quantiles"]["0.5"] == [None]
+    assert_allclose(*(each["effect_marginals"]["Intercept|g"]["0"]["hpd"] for each in (found, truth)), atol=2)
