@@ -1,6 +1,6 @@
 """The check behind `auto`, on simulated models with long MCMC runs as the truth.
 
-Usage: make accuracy, or benchmarks/accuracy.py [FIRST_SEED [MODELS]]. The check's limits were set on seeds below 2000.
+Usage: make accuracy, or benchmarks/accuracy.py [FIRST_SEED [MODELS]]. The check's limits were set on seeds below 3000.
 """
 
 import multiprocessing
@@ -46,7 +46,7 @@ def judge(seed: int) -> Outcome | None:
     return Outcome(seed, kinds, is_kept, misses, found["observations"]["flag"].count("unreliable"))
 
 
-def main(first: int = 2000, count: int = 360) -> int:
+def main(first: int = 3000, count: int = 360) -> int:
     with multiprocessing.Pool() as pool:
         outcomes = list(filter(None, pool.map(judge, range(first, first + count), 1)))
     tally = Counter(

@@ -17,7 +17,8 @@ from posterity_engine.posterior.columns import Columns
 
 # Set from where simulated fits begin to miss the true posterior; `make accuracy` measures how well they hold.
 LARGEST_WIDENING, LARGEST_SKEW = 0.24, 0.95
-_LARGEST_UNREFINED, _LARGEST_GROUP_SPREAD, _FEWEST_ROWS_EACH = 0.01, 1.2, 5
+_LARGEST_UNREFINED, _FEWEST_ROWS_EACH = 0.01, 5
+_SPREAD_ALONE, _SPREAD_SEVERAL = 1.2, 1.05
 # A likelihood that is not log-concave can have a plateau, which the corrections barely see.
 _LARGEST_WIDENING_NOT_CONCAVE = 0.05
 # The correction takes a row's effects one at a time, and so sees less of it where a row has several.
@@ -39,12 +40,13 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> dict
     largest_group_widening = (
         _GROUP_WIDENING_SLOPES if slots > terms else _GROUP_WIDENING_CROSSED if terms > 1 else _GROUP_WIDENING_ALONE
     )
+    largest_spread = _SPREAD_SEVERAL if slots > 1 else _SPREAD_ALONE
     reason = None
     if unrefined > _LARGEST_UNREFINED:
         reason = "its refinement did not converge"
     elif not (skew <= LARGEST_SKEW and widening <= largest_widening):
         reason = f"the posterior is too far from normal, above all for {quoted(model.names[coefficient_skew.argmax()])}"
-    elif group_widening > largest_group_widening or group_spread > _LARGEST_GROUP_SPREAD:
+    elif group_widening > largest_group_widening or group_spread > largest_spread:
         reason = "the groups are too small for their effects to be nearly normal"
     elif isinstance(fit.lattice, Cloud) and not fit.lattice.is_resolved:
         reason = "the joint posterior of the hyperparameters is too thin to follow"

@@ -29,7 +29,7 @@ _GOOD_EFFICIENCY, _LEAST_EFFICIENCY, _ROUGH_EFFICIENCY = 0.88, 0.8, 0.4
 # Before each further round, the efficiency at which more points would no longer move the curves.
 _EFFICIENT_ENOUGH = (0.985, 0.96, _GOOD_EFFICIENCY)
 _THIN_RIDGE = 0.3  # below this efficiency even a population has been seen to miss part of the posterior
-_EVOLVING_WORK, _FEWEST_EVOLVED, _MOST_EVOLVED, _ENOUGH_EFFECTIVE = 1.5e9, 768, 2048, 400
+_EVOLVING_WORK, _FEWEST_EVOLVED, _MOST_EVOLVED, _ENOUGH_EFFECTIVE = 1.5e9, 768, 2048, 1000
 _KNOTS = np.linspace(-4.5, 4.5, 37)
 
 
