@@ -5,6 +5,7 @@ COLUMNS = 20_000
 TABLE_BYTES = 4 * 2**30  # a table once decompressed
 COEFFICIENTS = 5_000
 HYPERPARAMETERS = 64
+EFFECT_SIZE = 10_000_000  # of one smooth, temporal or spatial effect: its knots or areas, times its levels of `by`
 EFFECT_MARGINALS = 1_000
 DESIGN_CELLS = 400_000_000  # rows times coefficients
 DRAW_CELLS = 100_000_000  # kept draws times coefficients and hyperparameters

@@ -46,14 +46,15 @@ def _compile(index: int) -> None:
 
 
 def example_models() -> list[Model]:
-    """One small simulated model a family. Building them warms the parser and Arrow, and loads no kernel."""
+    """A small simulated model for each main path. Building them warms the parser and Arrow, and loads no kernel."""
     generator, models = np.random.default_rng(0), []
-    for family in FAMILIES.values():
-        y = family.draw(generator, np.full(40, 0.5), np.ones(40), np.ones(1))
+    for family in (FAMILIES[name] for name in ("gaussian", "negative_binomial", "poisson")):
+        y = family.draw(generator, family.links[0], np.full(40, 0.5), np.ones(40), np.ones(1))
         table = from_columns({"y": y.tolist(), "x": generator.random(40).tolist(), "f": ["a", "b"] * 20})
         models.append(build_model(FitRequest("y ~ x + f", family.name), table, table.slice(0, 1)))
     grouped = table.append_column("g", [list(range(8)) * 5])
-    return [*models, build_model(FitRequest("y ~ x + (1 | f) + (1 | g)", family.name), grouped)]
+    formulas = "y ~ rw2(g)", "y ~ x + (1 | f) + (1 | g)"
+    return models + [build_model(FitRequest(formula, family.name), grouped) for formula in formulas]
 
 
 def warm_up(report: Callable[[str], None]) -> None:

@@ -49,7 +49,7 @@ def approximated(model: Model, approximation: Approximation, rows: Columns, warn
     if len(doubtful) and model.request.method == "auto" and not warnings:
         _sample_rows(model, approximation, rows, flags, doubtful)
     diagnostics = {"refitted_rows": refits, "sampled_rows": int((flags == SAMPLED).sum())}
-    flag_unusual(model.family, rows, approximation.problem.weight, flags)
+    flag_unusual(model, approximation.problem, rows, flags)
     evidence = approximation.log_marginal_likelihood() if model.has_proper_prior else None
     posterior, parameters = approximation.posterior, describe_approximated(model, approximation.posterior)
     return Answer("inla", model, approximation, posterior, parameters, rows, flags, evidence, diagnostics, warnings)
@@ -87,7 +87,7 @@ def sampled(sampling: Sampling) -> Answer:
         "integrated_rows": int((flags == INTEGRATED).sum()),
         "refitted_rows": int((flags == REFITTED).sum()),
     }
-    flag_unusual(model.family, rows, fit.problem.weight, flags)
+    flag_unusual(model, fit.problem, rows, flags)
     _, chains, length = run.monitored.shape
     return Answer(
         "mcmc",

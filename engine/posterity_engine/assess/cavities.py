@@ -12,8 +12,8 @@ from posterity_engine.compiled.elementary import log, log1p
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import inlined, kernel
 from posterity_engine.compiled.quadrature import NODES, WEIGHTS, probability_rule
-from posterity_engine.compiled.special import LOG_SQRT_2PI, normal_cdf
-from posterity_engine.families.callbacks import Likelihood
+from posterity_engine.compiled.special import normal_cdf
+from posterity_engine.families.callbacks import Likelihood, bend_at
 from posterity_engine.inla.tilted import LOG_MASS, LOG_MEAN_EXP_L, MEAN_L, VARIANCE_L, tilt, tilted_workspace
 from posterity_engine.posterior.latent import Projection
 from posterity_engine.posterior.mixture import Mixture, warp, warp_shape
@@ -27,22 +27,23 @@ _SETTLED = 1e-4
 
 
 @kernel
-def normal_terms(parameters: MatrixIn, y: VectorIn, se: VectorIn, predictor: Mixture) -> Stack:
+def normal_terms(likelihood: Likelihood, parameters: MatrixIn, y: VectorIn, se: VectorIn, predictor: Mixture) -> Stack:
     """In closed form."""
     points, count = predictor.mean.shape
-    out = np.empty((6, points, count))
+    out, constants = np.empty((6, points, count)), np.empty(count)
     for k in range(points):
         mean, sd, sigma = predictor.mean[k], predictor.sd[k], parameters[k, 0]
+        invoke(likelihood.log_constant, (count, y, se, parameters[k], constants))
         for i in range(count):
             z, leverage = (y[i] - mean[i]) / (sigma * se[i]), (sd[i] / (sigma * se[i])) ** 2
             share = 1.0 - leverage if leverage < 1.0 - _LEAST_SHARE else _LEAST_SHARE
-            constant = -log(sigma * se[i]) - LOG_SQRT_2PI
+            constant = constants[i]
             out[LOG_CPO, k, i] = constant + 0.5 * (log(share) - z * z / share)
             out[PIT, k, i] = normal_cdf(z / math.sqrt(share))
             out[CPO_ERROR, k, i] = 0.0 if share > _LEAST_SHARE else 1e6
         for i in range(count):
             z, leverage = (y[i] - mean[i]) / (sigma * se[i]), (sd[i] / (sigma * se[i])) ** 2
-            constant = -log(sigma * se[i]) - LOG_SQRT_2PI
+            constant = constants[i]
             out[MEAN_LOG, k, i] = constant - 0.5 * (z * z + leverage)
             out[VARIANCE_LOG, k, i] = leverage * (z * z + 0.5 * leverage)
             out[LOG_MEAN, k, i] = constant - 0.5 * (log1p(leverage) + z * z / (1.0 + leverage))
@@ -70,6 +71,7 @@ def site_terms(
             shift, precision, third = sites[k, 0, start:], sites[k, 1, start:], sites[k, 2, start:]
             from_x, own_reach = projection.variance_from_x[k, start:], projection.own_reach[k, start:]
             terms, values, wider_sd = out[:, k, start:stop], parameters[k], predictor.sd[k, start:]
+            bend = bend_at(likelihood, values)
             for i in range(len(mean)):
                 slope[i] = shift[i] - precision[i] * mean[i]
             tilt(likelihood, values, observed, known, mean, sd, slope, precision, True, tilted)
@@ -83,7 +85,7 @@ def site_terms(
                 others_skew = skew[i] - third[i] * own_reach[i] / (wider_sd[i] ** 3 + 1e-300)
                 others_skew /= (1.0 + widening) * math.sqrt(1.0 + widening)
                 others_widening = widening - own_skew * others_skew  # without the pairs that this row is in
-                bent = from_x[i] * likelihood.bend**2 * (from_x[i] / (wider_sd[i] * wider_sd[i] + 1e-300))
+                bent = from_x[i] * bend**2 * (from_x[i] / (wider_sd[i] * wider_sd[i] + 1e-300))
                 correction, error = _cavity_shape(moved, share, others_widening, others_skew, bent)
                 error += 0.25 * abs(own_skew * others_skew) * (moved * moved + 1.0 / share - 1.0)
                 log_mass = tilted[LOG_MASS, i] + constant[i] + 0.5 * (log(share) - share * moved * moved)
@@ -106,7 +108,7 @@ def site_terms(
                 cavity_sd[i] = sd[i] * math.sqrt((1.0 + (stretch if is_small else 0.0)) / share)
                 cavity_skew[i] = others_skew / (share * math.sqrt(share))
             for i in range(len(mean)):
-                width = cavity_sd[i] * max(likelihood.bend, math.sqrt(abs(precision[i])))
+                width = cavity_sd[i] * max(bend, math.sqrt(abs(precision[i])))
                 terms[PIT, i] = average_cdf(
                     likelihood.cdf, values, observed[i], known[i], cavity_mean[i], cavity_sd[i], cavity_skew[i], width
                 )

@@ -20,7 +20,7 @@ _PIT_DRAWS = 320
 
 def assess_drawn_rows(model: Model, problem: Problem, posterior: SampledPosterior) -> Columns:
     """The columns of `assess_rows` that the criteria need, `pareto_k`, and the `effective_share` of the weights."""
-    likelihood, parameters = posterior.likelihood, posterior.parameters
+    likelihood, parameters = problem.likelihood, posterior.parameters
     medians, count = np.median(parameters, axis=0), len(parameters)
 
     def of_piece(piece: slice) -> Columns:
@@ -105,5 +105,5 @@ def row_terms(posterior: SampledPosterior, problem: Problem, row: int) -> tuple[
     """One row's predictor and log likelihood at each draw."""
     own = slice(row, row + 1)
     eta = posterior.marginals(*problem.rows(own)).draws
-    [terms] = drawn_log_likelihoods(posterior.likelihood, posterior.parameters, problem.y[own], problem.extra[own], eta)
+    [terms] = drawn_log_likelihoods(problem.likelihood, posterior.parameters, problem.y[own], problem.extra[own], eta)
     return eta[:, 0], terms

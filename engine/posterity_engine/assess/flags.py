@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from posterity_engine.compiled.arrays import Floats
-from posterity_engine.families.family import Family
+from posterity_engine.inla.problem import Problem
+from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns
 
 FLAGS = ["integrated", "refitted", "sampled", "outlier", "constant", "unreliable", "undefined"]
@@ -14,10 +14,11 @@ NO_FLAG, INTEGRATED, REFITTED, SAMPLED, OUTLIER, CONSTANT, UNRELIABLE, UNDEFINED
 _OUTLIER_CHANCE = 1e-3
 
 
-def flag_unusual(family: Family, rows: Columns, weight: Floats, flags: np.ndarray) -> None:
+def flag_unusual(model: Model, problem: Problem, rows: Columns, flags: np.ndarray) -> None:
     log_cpo, pit = rows["log_cpo"], rows["pit"]
-    upper_tail = 1 - pit + np.exp(log_cpo) if family.is_discrete else 1 - pit
-    is_outlier = np.minimum(pit, upper_tail) < _OUTLIER_CHANCE / (2 * weight.sum())
+    lower_tail = pit if model.response.is_censored is None else np.where(problem.extra < 0, 1.0, pit)
+    upper_tail = 1 - pit + np.exp(log_cpo) if model.family.is_discrete else 1 - pit
+    is_outlier = np.minimum(lower_tail, upper_tail) < _OUTLIER_CHANCE / (2 * problem.weight.sum())
     flags[is_outlier & (flags < OUTLIER)] = OUTLIER
     flags[(rows["variance_log"] < 1e-24) & (np.abs(log_cpo - rows["plug_in"]) < 1e-9)] = CONSTANT
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from posterity_engine.assess import true_cavities as cavities
-from posterity_engine.compiled.arrays import Floats, Indices, Integers
-from posterity_engine.compiled.kernel import kernel
+from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.inla.approximate import Approximation
+from posterity_engine.linalg.components import component_roots
 from posterity_engine.linalg.normal import SparseNormal
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns
@@ -67,26 +67,11 @@ def _sites(fit: Approximation, mean: Floats, variance: Floats) -> cavities.Sites
         loadings -= q.coupling[place] * value[:, None]
     component = np.zeros(len(mean), np.int64)
     if len(effects.place):
-        roots = _components(len(q.coupling), problem.field.row, problem.field.column)
+        roots = component_roots(len(q.coupling), problem.field.row, problem.field.column)
         component = roots[effects.place[(effects.value != 0).argmax(axis=0), np.arange(len(mean))]]
     site = q.shift - q.precision * mean, q.precision, q.third
     by_row = problem.y, problem.extra, problem.weight, mean, variance, *site, loadings @ q.root.T
     return cavities.Sites(*by_row, effects, component, np.argsort(component, kind="stable"))
-
-
-@kernel
-def _components(size: int, rows: Integers, columns: Integers) -> Integers:
-    """For each node of a graph with these edges, the least node that it is joined to."""
-    root = np.arange(size)
-    for entry in range(len(rows)):
-        a, b = rows[entry], columns[entry]
-        while a != b:
-            a, b = max(a, b), min(a, b)
-            above, root[a] = root[a], min(root[a], b)
-            a = b if above == a else above
-    for node in range(size):
-        root[node] = root[root[node]]
-    return root
 
 
 def _true_cavities(model: Model, fit: Approximation, sites: cavities.Sites, chosen: Indices, work: float) -> Floats:

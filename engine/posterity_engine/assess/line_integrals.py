@@ -12,7 +12,7 @@ import numpy as np
 from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Vector, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper, kernel, spliced
-from posterity_engine.families.callbacks import Likelihood
+from posterity_engine.families.callbacks import Likelihood, bend_at
 from posterity_engine.linalg.dense import dot
 from posterity_engine.mcmc.other_priors import log_ratio
 
@@ -61,8 +61,8 @@ def along_line(
     out, work, fastest = np.empty((2, len(eta))), np.empty((4, BLOCK)), 0.0
     for rate in line.rate:
         fastest = max(fastest, abs(rate))
-    longest = _LONGEST_BENDS / (likelihood.bend * fastest)
     for k in range(len(eta)):
+        longest = _LONGEST_BENDS / (bend_at(likelihood, parameters[k]) * fastest)
         draw = _Draw(likelihood, line, parameters[k], eta[k], coefficients[k], slope[k], curvature[k], work)
         jitter = (k * _GOLDEN) % 1.0 - 0.5  # the rule's error then averages out over the draws
         log_without, out[1, k] = _integral(draw, 0.0, longest, jitter)

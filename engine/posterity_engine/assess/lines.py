@@ -54,15 +54,17 @@ class Lines:
         effects, field, size = self._problem.effects, self._problem.field, self._problem.sizes()[1]
         self._rows_of = _Index(effects.place.ravel(), size)
         # The prior precision's entries, on both sides of the diagonal.
-        a, b, which = field.row[field.prior_entry], field.column[field.prior_entry], field.prior_parameter
-        self._prior = np.hstack([[a, b, which], np.array([b, a, which])[:, a != b]])
+        a, b, term = field.row[field.prior_entry], field.column[field.prior_entry], np.arange(len(field.prior_entry))
+        self._prior = np.hstack([[a, b, term], np.array([b, a, term])[:, a != b]])
+        self._is_free = np.bincount(sampling.model.layout.constraints.place, minlength=size) == 0
+        self._is_free &= self._rows_of.counts <= _MOST_OWN_ROWS
         self._prior_of = _Index(self._prior[0], size)
 
     def own_effects(self, row: int) -> Direction | None:
-        """Those of the row's groups that are small."""
+        """Those of the row's elements that have few rows, and that no constraint ties to others."""
         effects, count = self._problem.effects, len(self._problem.y)
         places, values = effects.place[:, row], effects.value[:, row]
-        is_own = (self._rows_of.counts[places] <= _MOST_OWN_ROWS) & (values != 0)
+        is_own = self._is_free[places] & (values != 0)
         if not is_own.any():
             return None
         places, values = places[is_own], values[is_own]
@@ -107,12 +109,13 @@ class Lines:
         by_row = problem.y[rows], problem.extra[rows], problem.weight[rows] - (rows == rows[0]), direction.rate
         line = Line(*by_row, moved.table, moved.loading @ direction.of_x)
         designs, pulled = problem.rows(rows), problem.prior_root * direction.of_x
-        _, other, which = self._prior[:, self._prior_of[direction.places]]
-        along = np.repeat(direction.of_u, self._prior_of.counts[direction.places])
+        _, other, term = self._prior[:, self._prior_of[direction.places]]
+        which, weight = problem.field.prior_parameter[term], problem.field.prior_weight[term]
+        along = weight * np.repeat(direction.of_u, self._prior_of.counts[direction.places])
         order = np.argsort(direction.places)
         met = order[np.minimum(np.searchsorted(direction.places, other, sorter=order), len(order) - 1)]
         across = along * np.where(direction.places[met] == other, direction.of_u[met], 0)
-        stride = max(_PIECE_CELLS // (len(rows) + len(other)), 1)
+        stride = max(_PIECE_CELLS // (len(rows) + len(other) + posterior.layout.recipe.length), 1)
         for start in range(0, len(posterior.latent), stride):
             piece = posterior.at(slice(start, start + stride))
             precision = posterior.layout.parameters(piece.parameters)[:, which]

@@ -23,6 +23,10 @@ def observations(model: Model, rows: Columns, flags: np.ndarray, imputed: Column
         uniform = np.random.default_rng(model.request.seed).random(len(flags))
         columns["pit_randomised"] = np.maximum(columns["pit"] - uniform * columns["cpo"], 0)
 
+    if (is_censored := model.response.is_censored) is not None:  # the true value lies anywhere beyond
+        uniform = np.random.default_rng(model.request.seed).random(len(flags))
+        columns["pit_randomised"] = columns["pit"] + is_censored * uniform * (1 - columns["pit"])
+
     def in_place(values: np.ndarray, elsewhere: float) -> np.ndarray:
         if len(values) == roles.total:
             return values

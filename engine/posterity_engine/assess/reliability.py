@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from posterity_engine.effects.group import GroupEffect
 from posterity_engine.errors import Notice, quoted
 from posterity_engine.inla.approximate import Approximation
 from posterity_engine.inla.cloud import Cloud
@@ -16,8 +17,9 @@ from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns
 
 # Set from where simulated fits begin to miss the true posterior; `make accuracy` measures how well they hold.
-LARGEST_WIDENING, LARGEST_SKEW = 0.24, 0.95
+LARGEST_WIDENING, LARGEST_SKEW = 0.24, 0.8
 _LARGEST_UNREFINED, _FEWEST_ROWS_EACH = 0.01, 5
+_LARGEST_MISSED_SKEW = 0.3
 _SPREAD_ALONE, _SPREAD_SEVERAL = 1.2, 1.05
 # A likelihood that is not log-concave can have a plateau, which the corrections barely see.
 _LARGEST_WIDENING_NOT_CONCAVE = 0.05
@@ -36,18 +38,22 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> dict
     group_spread = float(np.average(rows["group_spread"], weights=fit.problem.weight))
 
     largest_widening = LARGEST_WIDENING if model.family.is_log_concave(model.link) else _LARGEST_WIDENING_NOT_CONCAVE
-    slots, terms = len(fit.problem.effects.place), len({effect.term for effect in effects})
+    groups = [effect for effect in effects if isinstance(effect, GroupEffect)]
+    terms = len({effect.term for effect in groups}) + len(effects) - len(groups)
+    slots = sum(len(effect.names) for effect in effects)
     largest_group_widening = (
         _GROUP_WIDENING_SLOPES if slots > terms else _GROUP_WIDENING_CROSSED if terms > 1 else _GROUP_WIDENING_ALONE
     )
     largest_spread = _SPREAD_SEVERAL if slots > 1 else _SPREAD_ALONE
-    reason = None
+    most_skewed, reason = list(model.reported_coefficients)[coefficient_skew.argmax()], None
     if unrefined > _LARGEST_UNREFINED:
         reason = "its refinement did not converge"
     elif not (skew <= LARGEST_SKEW and widening <= largest_widening):
-        reason = f"the posterior is too far from normal, above all for {quoted(model.names[coefficient_skew.argmax()])}"
+        reason = f"the posterior is too far from normal, above all for {quoted(most_skewed)}"
     elif group_widening > largest_group_widening or group_spread > largest_spread:
         reason = "the groups are too small for their effects to be nearly normal"
+    elif not fit.missed_skew <= _LARGEST_MISSED_SKEW:
+        reason = "the rows say too little for a smooth, temporal or spatial effect to be nearly normal"
     elif isinstance(fit.lattice, Cloud) and not fit.lattice.is_resolved:
         reason = "the joint posterior of the hyperparameters is too thin to follow"
     elif isinstance(fit.lattice, Cloud) and fit.problem.weight.sum() < _FEWEST_ROWS_EACH * len(fit.conditional.free):
@@ -56,6 +62,7 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> dict
         "reliable": reason is None,
         "reason": reason,
         "largest_skewness": skew,
+        "missed_skewness": fit.missed_skew,
         "variance_correction": widening,
         "group_variance_correction": group_widening,
         "group_spread": group_spread,

@@ -4,12 +4,13 @@ import numpy as np
 
 from posterity_engine.assess import cavities
 from posterity_engine.compiled.arrays import Floats
+from posterity_engine.families.callbacks import bend_at
 from posterity_engine.inla.approximate import Approximation
 from posterity_engine.inla.cloud import Cloud
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns, gather
+from posterity_engine.posterior.fitted import expected_columns
 from posterity_engine.posterior.latent import Projection, project
-from posterity_engine.posterior.predict import expected_columns
 from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOISE_VARIANCE
 
 
@@ -20,7 +21,7 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
     `central_` columns are at one point, for `reshape_cavities`.
     """
     posterior, problem = fit.posterior, fit.problem
-    likelihood, parameters, weight = posterior.likelihood, posterior.parameters, posterior.latent.weight
+    likelihood, parameters, weight = problem.likelihood, posterior.parameters, posterior.latent.weight
     is_edge, medians = _is_edge(fit), _medians(model, fit)
     plain = None if fit.plain_root is None else posterior.latent.without_skew_rows()._replace(root=fit.plain_root)
 
@@ -31,7 +32,7 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
         predictor = projection.marginals
         fitted, moments = expected_columns("fitted", posterior, predictor, extra, model.request.quantiles)
         if likelihood.is_normal:
-            terms = cavities.normal_terms(parameters, y, extra, predictor)
+            terms = cavities.normal_terms(likelihood, parameters, y, extra, predictor)
         else:
             sites = np.array(
                 [
@@ -54,7 +55,7 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
                 **residuals(model, y, extra, moments),
                 "plug_in": cavities.log_likelihoods(likelihood, medians, y, extra, weight @ predictor.mean),
                 "predictor_skew": weight @ predictor.skew,
-                "group_spread": _group_spread(projection, likelihood.bend * bool(model.layout.size)),
+                "group_spread": _group_spread(projection, bend_at(likelihood, medians) * bool(model.layout.size)),
                 **_integrate(terms, weight, is_edge, fit.efficiency),
             }
 
@@ -63,9 +64,11 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
 
 
 def residuals(model: Model, y: Floats, extra: Floats, moments: Floats) -> Columns:
-    """From `response_moments`. A row of no trials has none."""
+    """From `response_moments`. A row of no trials has none, nor has a censored one."""
+    y = np.exp(y) if model.family.is_logged else y
+    y = y if model.response.is_censored is None else np.where(extra < 0, np.nan, y)
     observed = y / extra if model.family.counts_successes else y
-    pearson = (y - moments[NEW_MEAN]) / np.sqrt(moments[NOISE_VARIANCE])
+    pearson = (y - moments[NEW_MEAN]) / np.sqrt(np.nan_to_num(moments[NOISE_VARIANCE], nan=np.nan, posinf=np.nan))
     return {"residual": observed - moments[FITTED_MEAN], "pearson_residual": pearson}
 
 
@@ -113,5 +116,6 @@ def _is_edge(fit: Approximation) -> Floats | None:
 def _medians(model: Model, fit: Approximation) -> Floats:
     medians = fit.posterior.parameters[0].copy()
     for index, each in enumerate(model.hyperparameters):
-        medians[index] = each.fixed or fit.posterior.hyperparameters[each.name].quantiles([0.5])[0]
+        if each.fixed is None:
+            medians[index] = fit.posterior.hyperparameters[each.name].quantiles([0.5])[0]
     return medians

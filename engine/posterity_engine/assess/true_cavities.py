@@ -16,7 +16,7 @@ from posterity_engine.compiled.elementary import exp, log
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper, kernel
 from posterity_engine.compiled.quadrature import NODES, WEIGHTS, probability_rule
-from posterity_engine.families.callbacks import Likelihood
+from posterity_engine.families.callbacks import Likelihood, bend_at
 from posterity_engine.linalg.dense import dot
 from posterity_engine.linalg.rows import EffectRows
 
@@ -57,13 +57,14 @@ def true_cavities(
     """
     out, work, scores = np.empty((3, len(chosen))), np.empty((_COPIES + 1, BLOCK)), np.empty(len(_SCORES))
     heights, place, value = np.empty(len(_SCORES)), sites.effects.place, sites.effects.value
+    bend = bend_at(likelihood, parameters)
     for j in range(len(chosen)):
         i, pull = chosen[j, 0], pulls[chosen[j, 1]]
         sd, share = math.sqrt(sites.variance[i]), 1.0 - sites.precision[i] * sites.variance[i]
         moved, spread = -sites.slope[i] * sd / share, 1.0 / math.sqrt(share)
         for node in range(len(scores)):
             scores[node], heights[node] = moved + spread * _SCORES[node] if node < _ON_CAVITY else _SCORES[node], 0.0
-        far, skew, cubic, filled = (abs(moved) + 2.0 * spread) * likelihood.bend, 0.0, 0.0, 0
+        far, skew, cubic, filled = (abs(moved) + 2.0 * spread) * bend, 0.0, 0.0, 0
         for k in sites.by_component[chosen[j, 2] : chosen[j, 3]]:
             rate, copies = dot(sites.on_x[i], sites.on_x[k]), sites.weight[k] - (k == i)
             for slot in range(len(place) if sites.component[k] == sites.component[i] else 0):
@@ -91,7 +92,7 @@ def true_cavities(
         own_skew = sites.third[i] * sd * sd * sd
         out[CORRECTION, j] = _moments(heights, _ON_CAVITY, len(scores))[0] - log_mass + own_skew * skew / 6.0
         mean, sd = sites.mean[i] + sd * (moved + spread * centre), sd * spread * width
-        sharpness = sd * max(likelihood.bend, math.sqrt(abs(sites.precision[i])))
+        sharpness = sd * max(bend, math.sqrt(abs(sites.precision[i])))
         out[PIT, j] = average_cdf(likelihood.cdf, parameters, sites.y[i], sites.extra[i], mean, sd, lean, sharpness)
         out[ROUGHNESS, j] = math.hypot(centre, 2.0 * math.log(width))
     return out
@@ -104,7 +105,7 @@ def _add_neighbours(likelihood: Likelihood, parameters: Floats, work: Floats, co
     for m in range(count):
         widest, total[m] = max(widest, work[_SD, m]), 0.0
     invoke(likelihood.log_kernel, (count, work[_Y], work[_EXTRA], work[_MEAN], parameters, at_mean))
-    first, last = probability_rule(widest * likelihood.bend)
+    first, last = probability_rule(widest * bend_at(likelihood, parameters))
     for node in range(first, last):
         z, mass = NODES[node], WEIGHTS[node]
         for m in range(count):

@@ -90,8 +90,8 @@ def _hyperparameter_conflicts(model: Model, fit: Approximation) -> Iterator[str]
         return
     log_likelihood = np.array([point.log_likelihood for point in fit.lattice.points])
     if log_likelihood.max() - log_likelihood[fit.lattice.weight.argmax()] > _CONFLICT_LOG_LIKELIHOOD:
-        for name in fit.posterior.hyperparameters:
-            yield f"The prior on {quoted(name)} holds it far from where the data put it."
+        for each in fit.conditional.free:
+            yield f"The prior on {quoted(each.name)} holds it far from where the data put it."
     for each, estimate in zip(model.hyperparameters, fit.alone.parameters, strict=False):
         if each.name in fit.posterior.hyperparameters and not each.lower <= estimate <= each.upper:
             near_bound = fit.posterior.hyperparameters[each.name].quantiles([0.5])[0] / estimate

@@ -12,7 +12,7 @@ from posterity_engine.compiled.kernel import numba_type
 from posterity_engine.compiled.symbols import symbol
 
 _DOUBLE, _LONG, _INT = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
-PACKED_WORDS = 1024
+PACKED_WORDS, ROOM = 1024, 64
 
 
 def _flatten(context: Any, builder: Any, kinds: Any, packed: Any) -> list[Any]:
@@ -114,6 +114,17 @@ def polynomial(coefficients: Sequence[float]) -> Any:
         return types.float64(types.float64), generate
 
     return evaluate
+
+
+@intrinsic
+def stack_room(typing: Any) -> Any:
+    """ROOM floats that last until the calling function returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with builder.goto_entry_block():
+            return builder.alloca(_DOUBLE, ROOM)
+
+    return types.CPointer(types.float64)(), generate
 
 
 @intrinsic

@@ -31,6 +31,16 @@ def inlined(function: Function) -> Function:
     return register_jitable(forceinline=True, _nrt=True, **_OPTIONS)(function)
 
 
+def inlined_as(prefix: str) -> Callable[[Function], Function]:
+    """For closures, whose machine code would otherwise share one name."""
+
+    def decorate(function: Function) -> Function:
+        function.__qualname__ = prefix + function.__name__
+        return inlined(function)
+
+    return decorate
+
+
 def helper(function: Function) -> Function:
     """A function for kernels that counts no references, and so must not make, return or be returned an array."""
     return register_jitable(_nrt=False, **_OPTIONS)(function)

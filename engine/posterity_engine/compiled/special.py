@@ -31,6 +31,7 @@ _mills_series = polynomial(_mills_coefficients())
 _stirling_series = polynomial([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360])
 _digamma_series = polynomial([1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760])
 
+_trigamma_series = polynomial([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66])
 _betainc = types.ExternalFunction(symbol("betainc"), types.float64(*[types.float64] * 3, types.intc))
 _gammainc = types.ExternalFunction(symbol("gammainc"), types.float64(*[types.float64] * 2, types.intc))
 _gammaincc = types.ExternalFunction(symbol("gammaincc"), types.float64(*[types.float64] * 2, types.intc))
@@ -74,6 +75,19 @@ def stirling_error(x: float) -> float:
     inverse = 1.0 / lifted
     lift_terms = (lifted - 0.5) * log(lifted) - (x - 0.5) * log(x) - 10.0 - log(product)
     return inverse * _stirling_series(inverse * inverse) + (lift_terms if x < _STIRLING_FROM else 0.0)
+
+
+@inlined
+def log_gamma(x: float) -> float:
+    return stirling_error(x) + (x - 0.5) * log(x) - x + LOG_SQRT_2PI
+
+
+@inlined
+def scaled_trigamma(x: float) -> float:
+    """x² ψ'(x), for x > 0."""
+    inverse = 1.0 / (x + 5.0)
+    near = (x + 1.0) ** -2 + (x + 2.0) ** -2 + (x + 3.0) ** -2 + (x + 4.0) ** -2
+    return 1.0 + x * x * (near + inverse * (1.0 + inverse * (0.5 + inverse * _trigamma_series(inverse * inverse))))
 
 
 @inlined

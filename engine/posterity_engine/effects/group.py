@@ -5,14 +5,18 @@ The correlation matrix is given by its partial correlations on a C-vine, which t
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats, Indices, Matrix, MatrixIn, Pointer
+from posterity_engine.compiled.arrays import Floats, Matrix, MatrixIn, Pointer
 from posterity_engine.compiled.kernel import Compiled, callback, inlined, kernel
-from posterity_engine.formula.design import DesignRows, GroupRows
+from posterity_engine.effects.effect import Effect, Extension, Loadings, Pattern, effect_sd
+from posterity_engine.families.family import Parameter
+from posterity_engine.formula.design import Design, DesignRows, GroupRows
+from posterity_engine.formula.groups import UNSEEN
+from posterity_engine.formula.hierarchy import column_size
 
 
 @inlined
@@ -60,7 +64,7 @@ _PRECISION = callback(_precision, "group_precision")
 
 
 @dataclass(frozen=True)
-class GroupEffect:
+class GroupEffect(Effect):
     term: int  # its place among the design's group terms
     columns: list[int]  # of that term's design
     column_names: list[str]
@@ -91,24 +95,49 @@ class GroupEffect:
     def hyperparameter_count(self) -> int:
         return self.width + len(self.pairs)
 
-    def on(self, rows: DesignRows) -> GroupRows:
+    def hyperparameters(self, location: GroupRows, weight: Floats, unit: float) -> list[Parameter]:
+        sizes = (unit * _typical_sds(self._columns(location), weight)).tolist()
+        sds = [effect_sd(name, size, self.level_count) for name, size in zip(self.names, sizes, strict=True)]
+        partial = Parameter("", lambda response: {"weak": {"dist": "lkj", "eta": 1.0}}, start=0.0)
+        return sds + [
+            replace(partial, name=name, key=f"cor({self.group})", vine=(self.width, level))
+            for name, (level, _) in zip(self.correlation_names, self.pairs, strict=True)
+        ]
+
+    def locate(self, rows: DesignRows) -> GroupRows:
         return rows.groups[self.term]
 
-    def loadings(self, rows: DesignRows) -> Floats:
+    def _columns(self, location: GroupRows, piece: slice = slice(None)) -> Floats:
         """(width, rows): what multiplies the coefficients of each row's group."""
-        return self.on(rows).design.matrix(slice(None))[self.columns]
+        return location.design.matrix(piece)[self.columns]
 
-    def pattern(self) -> tuple[Indices, Indices, Indices]:
-        """The lower triangle of the prior precision: rows, columns, and which of `precision`'s values each holds."""
+    def loadings(self, location: GroupRows) -> Loadings:
+        place = np.maximum(location.codes, 0) * self.width + np.arange(self.width)[:, None]
+        return Loadings(place, self._columns(location) * (location.codes != UNSEEN))
+
+    def extension(self, location: GroupRows, piece: slice, values: Floats) -> Extension | None:
+        if not (is_new := location.codes[piece] == UNSEEN).any():
+            return None
+        whitened = self.covariance_root(values).transpose(0, 2, 1) @ (self._columns(location, piece) * is_new)
+        return Extension(np.square(whitened).sum(axis=1))
+
+    def levels(self, location: GroupRows) -> list[str]:
+        return location.levels
+
+    def level_loadings(self, name: str) -> Loadings:
+        return Loadings.on(np.arange(self.names.index(name), self.size, self.width))
+
+    def pattern(self) -> Pattern:
         rows, columns = np.tril_indices(self.width)
-        first = np.arange(0, self.size, self.width)[:, None]
-        return (first + rows).ravel(), (first + columns).ravel(), np.tile(np.arange(len(rows)), self.level_count)
+        return Pattern.of(rows, columns, np.arange(len(rows))).repeated(self.level_count, self.width)
 
     @property
     def precision(self) -> Compiled:
-        """From `constants` and its hyperparameters, it writes the precision's distinct values, and returns half the
-        log determinant."""
         return _PRECISION
+
+    @property
+    def value_count(self) -> int:
+        return self.hyperparameter_count
 
     @property
     def constants(self) -> list[float]:
@@ -126,10 +155,18 @@ class GroupEffect:
         return np.array([(root[:, a] * root[:, b]).sum(axis=1) for a, b in self.pairs]).T
 
 
-def group_effects(rows: DesignRows) -> list[GroupEffect]:
+def _typical_sds(columns: Floats, weight: Floats) -> Floats:
+    """For each column, the sd that moves the predictor by 1. An intercept must also offset slopes far from zero."""
+    sizes, centres = np.array([column_size(column, weight) for column in columns]), columns @ weight / weight.sum()
+    if (columns[0] != 1).any():
+        return 1 / np.hypot(sizes, centres)
+    return np.append(math.hypot(1, *(centres / sizes)[1:]), 1 / sizes[1:])
+
+
+def group_effects(design: Design, rows: DesignRows) -> list[GroupEffect]:
     """`||` gives each column an effect of its own."""
     effects: list[GroupEffect] = []
-    for index, (term, group) in enumerate(zip(rows.design.groups, rows.groups, strict=True)):
+    for index, (term, group) in enumerate(zip(design.groups, rows.groups, strict=True)):
         names = [column.name for column in group.design.columns()]
         taken = {name for effect in effects for name in effect.names}
         suffixed = (term.name + (f".{repeat}" if repeat else "") for repeat in range(len(effects) + 1))

@@ -6,7 +6,7 @@ from posterity_engine.compiled.elementary import exp
 from posterity_engine.compiled.kernel import inlined
 from posterity_engine.compiled.special import incomplete_beta, log_choose
 from posterity_engine.families.callbacks import Formulas
-from posterity_engine.families.family import SUMMED_COUNTS, Family, KnownColumn, is_count, no_score, no_setting
+from posterity_engine.families.family import SUMMED_COUNTS, Family, KnownColumn, is_count, no_setting
 from posterity_engine.families.links import CLOGLOG, LOGIT, PROBIT, Chance
 
 
@@ -50,11 +50,11 @@ def _cdf(y: float, trials: float, at: Chance, setting: float) -> float:
 BINOMIAL = Family(
     name="binomial",
     links=(LOGIT, PROBIT, CLOGLOG),
-    formulas=Formulas(no_setting, _log_kernel, _log_constant, _derivatives, no_score, _moments, _cdf),
+    formulas=Formulas(no_setting, _log_kernel, _log_constant, _derivatives, _moments, _cdf),
     support="a whole number from 0 to the row's trials (1, unless `trials` or cbind() gives them)",
     in_support=lambda y, trials: is_count(y) & (y <= trials),
     start_mean=lambda y, trials, link: (y + 0.5) / (trials + 1.0),
-    draw=lambda generator, p, trials, parameters: generator.binomial(trials.astype(np.int64), p).astype(float),
+    draw=lambda generator, link, eta, trials, _: 1.0 * generator.binomial(trials.astype(np.int64), link.invert(eta)),
     known_column=KnownColumn("trials", "a whole number from 0", is_count, 1.0),
     is_discrete=True,
     counts_successes=True,

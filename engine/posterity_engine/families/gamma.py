@@ -4,18 +4,13 @@ import math
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats
-from posterity_engine.compiled.elementary import expm1, log
+from posterity_engine.compiled.elementary import exp, expm1, log
 from posterity_engine.compiled.kernel import inlined
-from posterity_engine.compiled.special import LOG_SQRT_2PI, digamma_gap, lower_gamma, stirling_error
+from posterity_engine.compiled.special import LOG_SQRT_2PI, lower_gamma, stirling_error, upper_gamma
 from posterity_engine.families.callbacks import Formulas
-from posterity_engine.families.family import Family, Parameter
+from posterity_engine.families.censoring import Censoring, Sharpness
+from posterity_engine.families.family import Family, Parameter, first_parameter, log_of_y
 from posterity_engine.families.links import LOG, Mean
-
-
-@inlined
-def _settle(parameters: Floats) -> float:
-    return parameters[0]
 
 
 @inlined
@@ -36,11 +31,6 @@ def _derivatives(y: float, log_y: float, at: Mean, shape: float) -> tuple[float,
 
 
 @inlined
-def _score(y: float, log_y: float, at: Mean, shape: float, k: int) -> float:
-    return _log_kernel(y, log_y, at, shape) + shape * digamma_gap(shape)
-
-
-@inlined
 def _moments(log_y: float, at: Mean, shape: float) -> tuple[float, float, float]:
     return at.mu, at.mu, at.mu * at.mu / shape
 
@@ -50,14 +40,27 @@ def _cdf(y: float, log_y: float, at: Mean, shape: float) -> float:
     return lower_gamma(shape, shape * y / at.mu)
 
 
+@inlined
+def _tail(y: float, log_y: float, at: Mean, shape: float) -> tuple[float, float, float]:
+    x = shape * exp(log_y - at.eta)
+    log_density = _log_kernel(y, log_y, at, shape) + _log_constant(y, 0.0, shape)  # of log Y
+    tail = upper_gamma(shape, x)
+    if tail > 1e-200:
+        hazard = exp(log_density) / tail
+        return log(tail), hazard, hazard * (hazard + shape - x)
+    excess = 1.0 + (shape - 1.0) / (x + 3.0 - shape + 2.0 * (shape - 2.0) / (x + 5.0 - shape))  # a continued fraction
+    hazard = x - shape + excess
+    return log_density - log(hazard), hazard, hazard * excess
+
+
 GAMMA = Family(
     name="gamma",
     links=(LOG,),
-    formulas=Formulas(_settle, _log_kernel, _log_constant, _derivatives, _score, _moments, _cdf),
+    formulas=Formulas(first_parameter, _log_kernel, _log_constant, _derivatives, _moments, _cdf),
     support="a positive number",
     in_support=lambda y, log_y: y > 0,
     start_mean=lambda y, log_y, link: y,
-    draw=lambda generator, mean, log_y, parameters: generator.gamma(parameters[0], mean / parameters[0]),
+    draw=lambda generator, link, eta, log_y, shape: generator.gamma(shape[0], link.invert(eta) / shape[0]),
     parameters=(
         Parameter(
             "shape",
@@ -70,4 +73,5 @@ GAMMA = Family(
         ),
     ),
     default_extra=np.log,
+    censoring=Censoring(_tail, log_of_y, Sharpness(lambda y, extra, link: 1.0, 0.5)),
 )

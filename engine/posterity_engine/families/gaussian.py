@@ -9,13 +9,9 @@ from posterity_engine.compiled.elementary import log
 from posterity_engine.compiled.kernel import inlined
 from posterity_engine.compiled.special import LOG_SQRT_2PI, normal_cdf
 from posterity_engine.families.callbacks import Formulas
-from posterity_engine.families.family import Family, KnownColumn, Parameter
-from posterity_engine.families.links import IDENTITY, LOG, Link, Mean
-
-
-@inlined
-def _settle(parameters: Floats) -> float:
-    return parameters[0]
+from posterity_engine.families.censoring import Censoring, Sharpness
+from posterity_engine.families.family import Family, KnownColumn, Parameter, first_parameter
+from posterity_engine.families.links import IDENTITY, LOG, Link, Mean, probit_terms
 
 
 @inlined
@@ -36,18 +32,29 @@ def _derivatives(y: float, se: float, at: Mean, sigma: float) -> tuple[float, fl
 
 
 @inlined
-def _score(y: float, se: float, at: Mean, sigma: float, k: int) -> float:
-    return -2.0 * _log_kernel(y, se, at, sigma) - 1.0
-
-
-@inlined
 def _moments(se: float, at: Mean, sigma: float) -> tuple[float, float, float]:
     return at.mu, at.mu, sigma * se * sigma * se
 
 
 @inlined
 def _cdf(y: float, se: float, at: Mean, sigma: float) -> float:
-    return normal_cdf((y - at.mu) / (sigma * se))
+    return normal_cdf((y - at.mu) / (sigma * abs(se)))
+
+
+@inlined
+def _tail(y: float, se: float, at: Mean, sigma: float) -> tuple[float, float, float]:
+    inverse = 1.0 / (sigma * se)
+    above, rate = probit_terms((at.mu - y) * inverse), at.slope * inverse
+    return above.log_p, above.slope_p * rate, above.curvature_p * rate * rate - above.slope_p * at.bend * inverse
+
+
+@inlined
+def _known(y: float, se: float) -> float:
+    return se
+
+
+def _sharpness(y: Floats, se: Floats, link: Link) -> float:
+    return float(np.max((1.0 if link is IDENTITY else np.abs(y)) / np.abs(se), where=se < 0, initial=0.0))
 
 
 def _start_mean(y: Floats, se: Floats, link: Link) -> Floats:
@@ -56,29 +63,30 @@ def _start_mean(y: Floats, se: Floats, link: Link) -> Floats:
     return np.where(y > 0, y, 0.01 * float(np.abs(y).max()) or 1.0)
 
 
+NORMAL = Formulas(first_parameter, _log_kernel, _log_constant, _derivatives, _moments, _cdf)
+SIGMA = Parameter(
+    "sigma",
+    default_priors=lambda response: {
+        "weak": {"dist": "exponential", "rate": 1 / response.spread},
+        "inla": {"dist": "gamma", "shape": 1.0, "rate": 5e-5, "on": "precision"},
+        "flat": {"dist": "flat"},
+    },
+    tail_powers=lambda rows, flat, rank: (math.inf if rows > rank else 0.0, rows - flat),
+    noise_power=1.0,
+    is_sd=True,
+)
 GAUSSIAN = Family(
     name="gaussian",
     links=(IDENTITY, LOG),
-    formulas=Formulas(_settle, _log_kernel, _log_constant, _derivatives, _score, _moments, _cdf),
+    formulas=NORMAL,
     support="a finite number",
     in_support=lambda y, se: np.isfinite(y),
     start_mean=_start_mean,
-    draw=lambda generator, mean, se, parameters: generator.normal(mean, parameters[0] * se),
-    parameters=(
-        Parameter(
-            "sigma",
-            default_priors=lambda response: {
-                "weak": {"dist": "exponential", "rate": 1 / response.spread},
-                "inla": {"dist": "gamma", "shape": 1.0, "rate": 5e-5, "on": "precision"},
-                "flat": {"dist": "flat"},
-            },
-            tail_powers=lambda rows, flat, rank: (math.inf if rows > rank else 0.0, rows - flat),
-            noise_power=1.0,
-            is_sd=True,
-        ),
-    ),
+    draw=lambda generator, link, eta, se, parameters: generator.normal(link.invert(eta), parameters[0] * se),
+    parameters=(SIGMA,),
     known_column=KnownColumn("se", "positive", lambda se: se > 0, math.nan, replaces="sigma"),
     lowest=-math.inf,
     normal_under_identity=True,
+    censoring=Censoring(_tail, _known, Sharpness(_sharpness, -1.0)),
     is_log_concave=lambda link: link is IDENTITY,
 )

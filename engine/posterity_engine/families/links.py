@@ -26,6 +26,7 @@ class Mean(NamedTuple):
 class Chance(NamedTuple):
     """A probability p = 1 - q. Slopes and curvatures (minus the second derivative) are of log p and log q."""
 
+    eta: float
     p: float
     q: float
     log_p: float
@@ -41,6 +42,7 @@ class Link:
     name: str
     terms: Callable[[float], Any]
     apply: Callable[[Floats], Floats]
+    invert: Callable[[Floats], Floats]
     # A large effect on this scale, and the distance over which the link bends. None: the response's own units.
     unit: float | None
 
@@ -59,11 +61,11 @@ def _log(eta: float) -> Mean:
 @inlined
 def _logit(eta: float) -> Chance:
     p, q, log_p, log_q = logistic_parts(eta)
-    return Chance(p, q, log_p, log_q, q, -p, p * q, p * q)
+    return Chance(eta, p, q, log_p, log_q, q, -p, p * q, p * q)
 
 
 @inlined
-def _probit(eta: float) -> Chance:
+def probit_terms(eta: float) -> Chance:
     distance = abs(eta)
     ratio, density = mills_ratio(distance), normal_density(distance)
     tail = density * ratio
@@ -73,6 +75,7 @@ def _probit(eta: float) -> Chance:
     slope_p = tail_hazard if negative else body_hazard
     slope_q = -body_hazard if negative else -tail_hazard
     return Chance(
+        eta,
         tail if negative else 1.0 - tail,
         1.0 - tail if negative else tail,
         log_tail if negative else log_body,
@@ -92,11 +95,13 @@ def _cloglog(eta: float) -> Chance:
     slope_p = 1.0 - 0.5 * rate if rare else rate * q / p
     log_p = eta - 0.5 * rate if rare else log(p)
     curvature_p = 0.5 * rate if rare else slope_p * (slope_p + rate - 1.0)
-    return Chance(p, q, log_p, -rate, slope_p, -rate, curvature_p, rate)
+    return Chance(eta, p, q, log_p, -rate, slope_p, -rate, curvature_p, rate)
 
 
-IDENTITY = Link("identity", _identity, np.asarray, None)
-LOG = Link("log", _log, np.log, 1.0)
-LOGIT = Link("logit", _logit, special.logit, 1.0)
-PROBIT = Link("probit", _probit, special.ndtri, math.sqrt(3) / math.pi)
-CLOGLOG = Link("cloglog", _cloglog, lambda p: np.log(-np.log1p(-p)), math.sqrt(0.5))
+IDENTITY = Link("identity", _identity, np.asarray, np.asarray, None)
+LOG = Link("log", _log, np.log, lambda eta: np.exp(np.minimum(eta, 700)), 1.0)
+LOGIT = Link("logit", _logit, special.logit, special.expit, 1.0)
+PROBIT = Link("probit", probit_terms, special.ndtri, special.ndtr, math.sqrt(3) / math.pi)
+CLOGLOG = Link(
+    "cloglog", _cloglog, lambda p: np.log(-np.log1p(-p)), lambda eta: -np.expm1(-LOG.invert(eta)), math.sqrt(0.5)
+)

@@ -8,16 +8,16 @@ import math
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.compiled.elementary import exp, log, log1p, logistic_parts
 from posterity_engine.compiled.kernel import inlined
-from posterity_engine.compiled.special import digamma_gap, incomplete_beta, log_choose
+from posterity_engine.compiled.special import incomplete_beta, log_choose
 from posterity_engine.families.callbacks import Formulas
-from posterity_engine.families.family import SUMMED_COUNTS, Family, Parameter, is_count
+from posterity_engine.families.family import SUMMED_COUNTS, Family, Parameter, count_mean, is_count
 from posterity_engine.families.links import LOG, Mean
 
 Setting = tuple[float, float]  # size and its log
 
 
 @inlined
-def _settle(parameters: Floats) -> Setting:
+def _settle(parameters: Floats, room: Floats) -> Setting:
     return parameters[0], log(parameters[0])
 
 
@@ -42,14 +42,6 @@ def _derivatives(y: float, extra: float, at: Mean, setting: Setting) -> tuple[fl
 
 
 @inlined
-def _score(y: float, extra: float, at: Mean, setting: Setting, k: int) -> float:
-    size, log_size = setting
-    p, q, _, log_q = logistic_parts(at.eta - log_size)
-    digamma_rise = log1p(y / size) + digamma_gap(size) - digamma_gap(y + size)
-    return size * (digamma_rise + log_q + p) - y * q
-
-
-@inlined
 def _moments(extra: float, at: Mean, setting: Setting) -> tuple[float, float, float]:
     return at.mu, at.mu, at.mu + at.mu * at.mu / setting[0]
 
@@ -70,12 +62,12 @@ def _cdf(y: float, extra: float, at: Mean, setting: Setting) -> float:
 NEGATIVE_BINOMIAL = Family(
     name="negative_binomial",
     links=(LOG,),
-    formulas=Formulas(_settle, _log_kernel, _log_constant, _derivatives, _score, _moments, _cdf),
+    formulas=Formulas(_settle, _log_kernel, _log_constant, _derivatives, _moments, _cdf),
     support="a whole number from 0",
     in_support=lambda y, extra: is_count(y),
     start_mean=lambda y, extra, link: y + 0.25,
-    draw=lambda generator, mean, extra, parameters: generator.poisson(
-        generator.gamma(parameters[0], mean / parameters[0])
+    draw=lambda generator, link, eta, extra, parameters: generator.poisson(
+        generator.gamma(parameters[0], count_mean(eta) / parameters[0]).clip(max=1e18)
     ).astype(float),
     parameters=(
         Parameter(

@@ -6,7 +6,7 @@ from posterity_engine.compiled.elementary import exp, expm1
 from posterity_engine.compiled.kernel import inlined
 from posterity_engine.compiled.special import LOG_SQRT_2PI, stirling_error, upper_gamma
 from posterity_engine.families.callbacks import Formulas
-from posterity_engine.families.family import SUMMED_COUNTS, Family, is_count, no_score, no_setting
+from posterity_engine.families.family import SUMMED_COUNTS, Family, count_mean, is_count, no_setting
 from posterity_engine.families.links import LOG, Mean
 
 
@@ -46,11 +46,11 @@ def _cdf(y: float, log_y: float, at: Mean, setting: float) -> float:
 POISSON = Family(
     name="poisson",
     links=(LOG,),
-    formulas=Formulas(no_setting, _log_kernel, _log_constant, _derivatives, no_score, _moments, _cdf),
+    formulas=Formulas(no_setting, _log_kernel, _log_constant, _derivatives, _moments, _cdf),
     support="a whole number from 0",
     in_support=lambda y, log_y: is_count(y),
     start_mean=lambda y, log_y, link: y + 0.25,
-    draw=lambda generator, mean, log_y, parameters: generator.poisson(mean).astype(float),
+    draw=lambda generator, link, eta, log_y, parameters: 1.0 * generator.poisson(count_mean(eta)),
     default_extra=lambda y: np.log(np.maximum(y, 1.0)),
     is_discrete=True,
 )

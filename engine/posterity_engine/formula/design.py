@@ -11,7 +11,7 @@ import numpy as np
 from posterity_engine import limits
 from posterity_engine.compiled.arrays import BLOCK, Floats, Indices
 from posterity_engine.errors import InputError, quoted
-from posterity_engine.formula.evaluate import Evaluator, Value, columns_used
+from posterity_engine.formula.evaluate import Evaluator, Value, bind, columns_used
 from posterity_engine.formula.groups import group_terms
 from posterity_engine.formula.syntax import FormulaError, Node, parse
 from posterity_engine.formula.terms import Terms, expand
@@ -24,6 +24,18 @@ INTERCEPT = "Intercept"
 class Column:
     name: str
     parts: tuple[tuple[int, int], ...]  # (variable, its level or column) for each variable multiplied in
+
+
+@dataclass(frozen=True)
+class EffectCall:
+    """Such as rw1(t, by = g). The arguments `x` and `by` are columns, and the others are settings."""
+
+    node: Node
+    arguments: dict[str, Node]
+
+    @property
+    def data(self) -> list[Node]:
+        return [self.arguments[name] for name in ("x", "by") if name in self.arguments]
 
 
 class Side:
@@ -44,13 +56,20 @@ class Side:
         for node in self.terms.offsets:
             offset += evaluator.numbers(node.children[0])
         groups = [GroupRows(Side(term.terms).evaluate(evaluator), *term.levels(evaluator)) for term in self.groups]
-        return DesignRows(self, values, offset, groups)
+        return DesignRows(self, evaluator, values, offset, groups)
 
 
 class Design(Side):
     """A formula, and what its transforms, factors and groups learned from the fitted rows."""
 
-    def __init__(self, formula: str, dot_columns: list[str], frozen: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        formula: str,
+        dot_columns: list[str],
+        effects: dict[str, tuple[str, ...]],
+        frozen: dict[str, Any] | None = None,
+    ) -> None:
+        """`effects` gives the arguments of each function that makes one."""
         self.formula = formula
         self.frozen = frozen or {}
         self.response, right = parse(formula)
@@ -59,10 +78,14 @@ class Design(Side):
         in_response = {name.value for name in self.response.names()}
         has_dot = any(name.value == "." for name in right.names())
         self.dot_columns = [name for name in dot_columns if name not in in_response] if has_dot else []
-        super().__init__(expand(right, self.dot_columns))
+        super().__init__(expand(right, self.dot_columns, effects))
+        self.calls = [EffectCall(node, bind(node, effects[node.value])) for node in self.terms.effects]
+
+    def nodes(self, with_groups: bool = True) -> list[Node]:
+        return super().nodes(with_groups) + [node for call in self.calls for node in call.data]
 
     def as_json(self) -> dict[str, Any]:
-        """The arguments that rebuild it."""
+        """With `effects`, the arguments that rebuild it."""
         return {"formula": self.formula, "dot_columns": self.dot_columns, "frozen": self.frozen}
 
     def covariate_columns(self, selection: Selection, with_groups: bool = True) -> list[str]:
@@ -79,7 +102,10 @@ class GroupRows:
 class DesignRows:
     """A design on some rows. The matrix is built a piece at a time, and only when asked for."""
 
-    def __init__(self, design: Side, values: dict[int, Value], offset: Floats, groups: list[GroupRows]) -> None:
+    def __init__(
+        self, design: Side, evaluator: Evaluator, values: dict[int, Value], offset: Floats, groups: list[GroupRows]
+    ) -> None:
+        self.evaluator = evaluator
         self.groups = groups
         self.design = design
         self.values = values

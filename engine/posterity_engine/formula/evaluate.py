@@ -1,7 +1,7 @@
 """The values of a formula's variables on some rows, from a fixed table of operators and functions."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -36,16 +36,22 @@ _HIGHEST_DEGREE = 25
 CONSTANTS = {"pi": np.pi}
 
 
+def check_function(call: Node, effects: Collection[str] = ()) -> None:
+    if call.value in _ARGUMENTS:
+        return
+    if where := {"cbind": "as the response", "offset": "as a term of its own"}.get(call.value):
+        raise FormulaError(call.position, f"{call.value}() can only stand {where}.")
+    names = [*sorted(_ARGUMENTS), "offset", "cbind", *effects]
+    known = f"{suggestion(call.value, names)} The functions are {', '.join(names)}."
+    raise FormulaError(call.position, f"There is no function {quoted(call.value)} here.{known}", "unknown_function")
+
+
 def arguments_of(call: Node) -> dict[str, Node]:
-    if call.value not in _ARGUMENTS:
-        where = {"cbind": "as the response", "offset": "as a term of its own"}.get(call.value)
-        if where:
-            raise FormulaError(call.position, f"{call.value}() can only stand {where}.")
-        known = (
-            f"{suggestion(call.value, _ARGUMENTS)} The functions are {', '.join(sorted(_ARGUMENTS))}, offset, cbind."
-        )
-        raise FormulaError(call.position, f"There is no function {quoted(call.value)}.{known}", "unknown_function")
-    expected = _ARGUMENTS[call.value]
+    check_function(call)
+    return bind(call, _ARGUMENTS[call.value])
+
+
+def bind(call: Node, expected: tuple[str, ...]) -> dict[str, Node]:
     unnamed = (name for name in expected if name not in call.keywords)
     bound = {keyword or next(unnamed, ""): node for keyword, node in zip(call.keywords, call.children, strict=True)}
     if len(bound) < len(call.children) or "x" not in bound or not set(bound) <= set(expected):

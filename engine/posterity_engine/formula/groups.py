@@ -26,27 +26,35 @@ class GroupTerm:
         return ":".join(node.title for node in self.by)
 
     def levels(self, evaluator: Evaluator) -> tuple[Indices, list[str]]:
-        """Each row's place among the fitted rows' groups, or UNSEEN; and those groups."""
-        key = f"groups of {':'.join(node.text for node in self.by)}"
         if evaluator.ignores_groups:
-            return np.full(evaluator.selection.count, UNSEEN), evaluator.frozen[key]
-        codes, labels = np.zeros(evaluator.selection.count, np.intp), [""]
-        for position, node in enumerate(self.by):
-            factor = evaluator.ordered_factor(node)
-            width = len(factor.levels)
-            present, codes = _renumbered(codes * width + factor.codes, len(labels) * width)
-            joint = ":" if position else ""
-            labels = [labels[code // width] + joint + factor.levels[code % width] for code in present.tolist()]
-        if evaluator.weight is None:
-            place = {label: index for index, label in enumerate(evaluator.frozen[key])}
-            return np.array([place.get(label, UNSEEN) for label in labels], np.intp)[codes], evaluator.frozen[key]
-        if len(labels) == 1:
-            detail = f"{quoted(self.name)} has the one group {listed(labels)}; a group term needs two or more."
-            raise InputError("single_level", detail, column=self.name)
-        if len(self.by) > 1 and len(set(labels)) < len(labels):
-            raise InputError("duplicate_name", f"Colons in its levels give two groups of {quoted(self.name)} one name.")
-        evaluator.frozen[key] = labels
-        return codes, labels
+            return np.full(evaluator.selection.count, UNSEEN), evaluator.frozen[_key(self.by)]
+        return group_levels(self.by, evaluator)
+
+
+def _key(by: list[Node]) -> str:
+    return f"groups of {':'.join(node.text for node in by)}"
+
+
+def group_levels(by: list[Node], evaluator: Evaluator) -> tuple[Indices, list[str]]:
+    """Each row's place among the fitted rows' groups, or UNSEEN; and those groups."""
+    key, name = _key(by), ":".join(node.title for node in by)
+    codes, labels = np.zeros(evaluator.selection.count, np.intp), [""]
+    for position, node in enumerate(by):
+        factor = evaluator.ordered_factor(node)
+        width = len(factor.levels)
+        present, codes = _renumbered(codes * width + factor.codes, len(labels) * width)
+        joint = ":" if position else ""
+        labels = [labels[code // width] + joint + factor.levels[code % width] for code in present.tolist()]
+    if evaluator.weight is None:
+        place = {label: index for index, label in enumerate(evaluator.frozen[key])}
+        return np.array([place.get(label, UNSEEN) for label in labels], np.intp)[codes], evaluator.frozen[key]
+    if len(labels) == 1:
+        detail = f"{quoted(name)} has the one group {listed(labels)}; it needs two or more."
+        raise InputError("single_level", detail, column=name)
+    if len(by) > 1 and len(set(labels)) < len(labels):
+        raise InputError("duplicate_name", f"Colons in its levels give two groups of {quoted(name)} one name.")
+    evaluator.frozen[key] = labels
+    return codes, labels
 
 
 def _renumbered(codes: Indices, bound: int) -> tuple[Indices, Indices]:

@@ -1,10 +1,11 @@
 """The algebra of a formula's right side (Wilkinson and Rogers), with R's order of terms and choice of coding."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from posterity_engine import limits
 from posterity_engine.errors import Notice
+from posterity_engine.formula.evaluate import check_function
 from posterity_engine.formula.syntax import FormulaError, Node, name_node
 
 Term = int  # a set of variables: bit k stands for variables[k]
@@ -18,6 +19,7 @@ class Terms:
     terms: list[Term] = field(default_factory=list)  # by degree, then as written
     offsets: list[Node] = field(default_factory=list)
     bars: list[Node] = field(default_factory=list)  # group terms, as written
+    effects: list[Node] = field(default_factory=list)  # calls such as rw1(t)
     has_intercept: bool = True
     notices: list[Notice] = field(default_factory=list)
 
@@ -51,16 +53,17 @@ def members(term: Term) -> list[int]:
     return variables
 
 
-def expand(right: Node, dot_columns: list[str]) -> Terms:
-    """`dot_columns` are those that `.` stands for."""
-    expander = _Expander(dot_columns)
+def expand(right: Node, dot_columns: list[str], effects: Collection[str] = ()) -> Terms:
+    """`dot_columns` are those that `.` stands for, and `effects` the functions that make an effect."""
+    expander = _Expander(dot_columns, effects)
     expander.result.terms = sorted(expander.terms_of(right, True), key=int.bit_count)
     return expander.result
 
 
 class _Expander:
-    def __init__(self, dot_columns: list[str]) -> None:
+    def __init__(self, dot_columns: list[str], effects: Collection[str]) -> None:
         self.dot_columns = dot_columns
+        self.effects = effects
         self.result = Terms()
         self._bits: dict[str, Term] = {}
         self._products = 0
@@ -83,6 +86,14 @@ class _Expander:
             if all(node.text != offset.text for offset in self.result.offsets):
                 self.result.offsets.append(node)
             return []
+        if node.kind == "call" and node.value in self.effects:
+            if not sign:
+                reason = f"{node.value}() can only be added to the terms. For one a level, give it `by = factor`."
+                raise FormulaError(node.position, reason)
+            self.result.effects += [node] * all(node.text != other.text for other in self.result.effects)
+            return []
+        if node.kind == "call":
+            check_function(node, self.effects)
         if node.kind == "name" and node.value == ".":
             return self._distinct((self._variable(name_node(name, node.position)) for name in self.dot_columns), node)
         if node.kind in ("name", "call"):

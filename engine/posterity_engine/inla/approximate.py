@@ -1,7 +1,6 @@
 """From a model to its approximate posterior."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -40,20 +39,12 @@ class Approximation:
     points: list[Point]
     plain_root: Floats | None
     widening: Floats
+    central: int
+    missed_skew: float
 
     @property
     def efficiency(self) -> float:
         return self.lattice.efficiency if isinstance(self.lattice, Cloud) else 1.0
-
-    @cached_property
-    def central(self) -> int:
-        """The point nearest the hyperparameters' medians."""
-        ts, weight = (
-            np.reshape([point.t for point in self.points], (len(self.points), -1)),
-            self.posterior.latent.weight,
-        )
-        below = (ts[:, None] > ts).transpose(0, 2, 1) @ weight + weight[:, None] / 2
-        return int(np.square(below - 0.5).sum(axis=1).argmin())
 
     def in_model_order(self, values: np.ndarray) -> np.ndarray:
         if self.order is None:
@@ -89,21 +80,24 @@ def approximate(model: Model, is_rough: bool = False) -> Approximation:
         family=model.family,
         link=model.link,
         layout=model.layout,
-        reported=Reported.of(model),
+        reported=(reported := Reported.of(model)),
         keys=keys,
         shift=model.basis.shift,
         transform=model.basis.transform,
-        parameters=np.array([point.values for point in points]),
+        parameters=(parameters := np.array([point.values for point in points])),
         latent=latent,
-        coefficients=_coefficients(model, problem, points, latent),
+        coefficients=reported.with_cutpoints(_coefficients(model, reported, problem, points, latent), parameters),
         hyperparameters=hyper_marginals(conditional, lattice),
-        predictor_moments=min(moments.values(), default=2) if model.is_flat.any() else 2,
+        predictor_moments=min(moments.values(), default=2)
+        if model.is_flat.any() or not all(e.is_proper for e in model.layout.effects)
+        else 2,
         response_moments=min((count for each, count in moments.items() if each.noise_power), default=2),
     )
     work = conditional.spent + 6 * problem.design.size * (len(problem.design) + 20)
     plain_root = None if corrected.plain_root is None else corrected.plain_root[kept]
-    widening = corrected.widening[kept]
-    return Approximation(posterior, conditional, problem, order, alone, lattice, work, points, plain_root, widening)
+    central = min(int(np.searchsorted(kept, lattice.central)), len(kept) - 1)
+    at_points = points, plain_root, corrected.widening[kept], central, corrected.missed_skew
+    return Approximation(posterior, conditional, problem, order, alone, lattice, work, *at_points)
 
 
 def without_row(model: Model, full: Approximation, row: int, same_points: bool) -> Corrected:
@@ -125,7 +119,9 @@ def without_row(model: Model, full: Approximation, row: int, same_points: bool) 
         for old, new in zip(full.points, found, strict=True)
         if new.log_posterior > -np.inf
     ]
-    return correct(problem, replace(full.lattice, points=points)) if points else without_row(model, full, row, False)
+    return (
+        correct(conditional, replace(full.lattice, points=points)) if points else without_row(model, full, row, False)
+    )
 
 
 def without_one_copy(
@@ -151,7 +147,7 @@ def integrate_all(
         Conditional(model, problem, np.append(alone.x, no_effects)),
         Start.at(np.append(alone.start, no_effects)),
     )
-    guesses = [*alone.parameters[: len(model.hyperparameters)], *model.parameters.effect_starts]
+    guesses = [*alone.parameters[: len(model.hyperparameters)], *model.start_values[model.layout.leading :]]
     every = [*model.hyperparameters, *model.parameters.of_effects]
     t = [each.coordinate(guess) for each, guess in zip(every, guesses, strict=True) if each.fixed is None]
     try:
@@ -169,12 +165,12 @@ def integrate_all(
         if not is_rough or error.code != "no_convergence":
             raise
         lattice = single_point(conditional, np.array([t or [0.0]]), start)
-    return conditional, correct(problem, lattice)
+    return conditional, correct(conditional, lattice)
 
 
-def _coefficients(model: Model, problem: Problem, points: list[Point], latent: Latent) -> Mixture:
+def _coefficients(model: Model, reported: Reported, problem: Problem, points: list[Point], latent: Latent) -> Mixture:
     """With no effects, their skew is summed over every row."""
-    loadings, shift = np.ascontiguousarray(model.basis.transform.T), model.basis.shift
+    loadings, shift = np.ascontiguousarray(reported.transform.T), reported.shift
     none = EffectRows.none(len(shift))
     if model.layout.effects or latent.third.shape[1] in (0, len(problem.y)):
         return project(latent, loadings, none, shift).marginals

@@ -43,7 +43,7 @@ class Conditional:
         slots = model.hyperparameter_slots
         self.places = [place for place, each in enumerate(slots) if each and each.fixed is None]
         self.free = [each for each in slots if each and each.fixed is None]
-        self.fixed = np.array([(each and each.fixed) or 1.0 for each in slots])
+        self.fixed = model.start_values
         self._rows = 0 if problem.likelihood.is_normal else len(problem.y)
         self._spent: list[float] = []
         if problem.likelihood.is_normal:
@@ -89,16 +89,15 @@ class Conditional:
 
     def _run(self, ts: Floats, start: Start, refine: bool, keep: bool) -> tuple[Floats, Floats, list[Points]]:
         values = self.values(ts)
-        parameters = self.layout.parameters(values)
 
         def run(piece: slice) -> Points:
-            count = len(parameters[piece])
+            count = len(parameters := self.layout.parameters(values[piece]))
             out = Points.empty(self.problem, count, count if keep else 1, self._rows)
             if self.problem.likelihood.is_normal:
-                normal_points(self.problem, parameters[piece], self.quadratic, refine and keep, out)
+                normal_points(self.problem, parameters, self.quadratic, refine and keep, out)
             else:
                 tolerance = _START_TOLERANCE if refine else _MODE_TOLERANCE
-                laplace_points(self.problem, parameters[piece], start, tolerance, refine, out)
+                laplace_points(self.problem, parameters, start, tolerance, refine, out)
             return out if keep else out._replace(shift=out.mean, precision=out.mean, third=out.mean)  # frees the sites
 
         length = max(int(_RUN_WORK / self.work), 1)

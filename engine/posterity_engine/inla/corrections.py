@@ -14,9 +14,10 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Indices, Stack, Vector, VectorIn
 from posterity_engine.compiled.kernel import kernel
-from posterity_engine.inla.conditional import Point, stacked
+from posterity_engine.inla.conditional import Conditional, Point, stacked
 from posterity_engine.inla.lattice import Lattice
 from posterity_engine.inla.problem import Problem
+from posterity_engine.inla.shared_skew import share_skew
 from posterity_engine.linalg.dense import dot, multiply, multiply_lower
 from posterity_engine.posterior.latent import Latent, project
 
@@ -36,15 +37,21 @@ class Corrected:
     latent: Latent  # at every point of the lattice
     plain_root: Floats | None  # the roots that go with the sites, where they differ from the latent's
     widening: Floats  # at each point, the largest relative change of any variance
+    missed_skew: float = 0.0
 
 
-def correct(problem: Problem, lattice: Lattice) -> Corrected:
+def correct(conditional: Conditional, lattice: Lattice) -> Corrected:
+    problem, layout = conditional.problem, conditional.layout
     count, size = len(lattice.points), len(problem.design)
     normal = (stacked(lattice.points, name) for name in Latent._fields[1:-2])
     latent = Latent._make([lattice.weight, *normal, np.zeros((count, size, 0)), np.zeros((count, 0))])
     if problem.likelihood.is_normal:
         return Corrected(lattice, latent, None, np.zeros(count))
-    heaviest, root = int(lattice.weight.argmax()), latent.root
+    heaviest, root = lattice.central, latent.root
+    shared_gains, missed = np.zeros(count), 0.0
+    if not layout.is_local:
+        q = lattice.points[heaviest].q
+        latent, shared_gains, missed = share_skew(problem, layout.parts(), latent, heaviest, q)
     rows, copies = _representative_rows(problem, latent.at(slice(heaviest, heaviest + 1)), lattice.points[heaviest])
     # Given x, u follows it, which changes what a row says of x.
     effects = problem.effects.piece(rows)
@@ -52,7 +59,7 @@ def correct(problem: Problem, lattice: Lattice) -> Corrected:
     third = np.array([point.batch.third[point.place, rows] for point in lattice.points]) * copies
     latent = latent._replace(skew_rows=np.ascontiguousarray(loadings), third=third)
     log_evidence, whitened_change = _pair_terms(latent, 1 - 1 / problem.weight[rows])
-    gains = np.clip(log_evidence, -_MOST_LOG_EVIDENCE, _MOST_LOG_EVIDENCE).tolist()
+    gains = (np.clip(log_evidence, -_MOST_LOG_EVIDENCE, _MOST_LOG_EVIDENCE) + shared_gains).tolist()
     points = [
         point._replace(log_likelihood=point.log_likelihood + gain, log_posterior=point.log_posterior + gain)
         for point, gain in zip(lattice.points, gains, strict=True)
@@ -62,11 +69,11 @@ def correct(problem: Problem, lattice: Lattice) -> Corrected:
     change, axes = np.linalg.eigh(whitened_change)
     widening = np.abs(change).max(axis=1)
     if widening.max() < _UNSEEN_WIDENING:
-        return Corrected(lattice, latent, None, widening)
+        return Corrected(lattice, latent, None, widening, missed)
     # The change is taken from the precision, which sums its repeats as well (Dyson's equation).
     precision = axes * (1 - np.clip(change, *_WIDENING_RANGE))[:, None] @ axes.transpose(0, 2, 1)
     widened = np.tril(np.linalg.solve(np.linalg.cholesky(precision), root))
-    return Corrected(lattice, latent._replace(root=widened), root, widening)
+    return Corrected(lattice, latent._replace(root=widened), root, widening, missed)
 
 
 def _representative_rows(problem: Problem, normal: Latent, point: Point) -> tuple[Indices, Floats]:

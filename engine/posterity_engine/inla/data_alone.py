@@ -7,14 +7,15 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import FitError, listed, quoted
-from posterity_engine.inla.points import Points, Start, laplace_points, total_score
+from posterity_engine.inla.points import Points, Start, laplace_points, total_log_likelihood
 from posterity_engine.inla.problem import Problem, predictor
 from posterity_engine.model.model import Model
 
 # x is measured in large effects, so these are free of units. The ridge lets a diverging fit stop; along a direction
 # with less information than _COLLAPSED, the likelihood has levelled off instead of turning down.
 _RIDGE_ROOT, _TOLERANCE, _COLLAPSED = 1e-6, 1e-10, 1e-6
-_LOG_RANGE, _OPEN_FROM = 64.0, 16.0
+_LOG_RANGE, _OPEN_FROM, _DIFFERENCE = 64.0, 16.0, 1e-3
+_ALTERNATIONS = 4  # between x and the family's parameters, if it has several
 # Noise below this share of the response cannot be told from the rounding of the fit.
 _ROUNDING = 3e-14
 
@@ -33,7 +34,7 @@ def fit_data_alone(model: Model, problem: Problem) -> DataAlone:
     """Raises where the priors do not make up for what the data leave open."""
     hyperparameters, unseen = model.hyperparameters, model.basis.unseen
     start = _least_squares(model, problem)
-    units = np.array([model.response_scale.spread if each.is_sd else 1.0 for each in hyperparameters] or [1.0])
+    units = model.start_values[: model.layout.leading]
     x, hessian = _maximise(problem, np.zeros(len(start), bool), units, start)
     parameters = _estimate_parameters(model, problem, predictor(problem, x), units)
     information, axes = np.linalg.eigh(hessian + unseen @ unseen.T * np.trace(hessian))
@@ -50,6 +51,11 @@ def fit_data_alone(model: Model, problem: Problem) -> DataAlone:
             raise FitError("improper_posterior", detail)
     if hyperparameters:
         x, hessian = _maximise(problem, np.zeros(len(x), bool), parameters, x)
+    for _ in range(_ALTERNATIONS if len(hyperparameters) > 1 and not separated else 0):
+        previous, parameters = parameters, _estimate_parameters(model, problem, predictor(problem, x), parameters)
+        x, hessian = _maximise(problem, np.zeros(len(x), bool), parameters, x)
+        if np.allclose(parameters, previous, rtol=0.3, atol=0):
+            break
     information, axes = np.linalg.eigh(hessian)
     root = axes / np.sqrt(np.maximum(information, 1e-14 * np.abs(information).max() + _RIDGE_ROOT**2))
     return DataAlone(x, root, parameters, start if separated else x, separated, collapsed)
@@ -90,12 +96,12 @@ def _estimate_parameters(model: Model, problem: Problem, eta: Floats, units: Flo
     parameters = units.copy()
     spare_rows = problem.weight.sum() - len(problem.design) + model.basis.unseen.shape[1]
     for index, hyperparameter in enumerate(model.hyperparameters):
-        if hyperparameter.fixed or spare_rows <= 0:
-            parameters[index] = hyperparameter.fixed or units[index]
+        if hyperparameter.fixed is not None or spare_rows <= 0:
             continue
-        estimate, power = _solve_score(problem, eta, parameters, index), hyperparameter.noise_power
+        most = model.family.parameters[index].bounds[1]
+        estimate, power = _solve_score(problem, eta, parameters, index, most), hyperparameter.noise_power
         rounding = _ROUNDING * (np.abs(problem.y / problem.extra).max() if hyperparameter.is_sd else 1.0)
-        is_exact = estimate**power <= max(rounding, _ROUNDING * units[index] ** power)
+        is_exact = power and estimate**power <= max(rounding, _ROUNDING * units[index] ** power)
         # With no noise left, the likelihood grows as noise^-spare_rows, and only a prior that falls faster holds it.
         if is_exact and hyperparameter.prior_powers[power < 0] <= spare_rows * abs(power) + 1e-6:
             detail = (
@@ -103,29 +109,37 @@ def _estimate_parameters(model: Model, problem: Problem, eta: Floats, units: Flo
                 "Remove the term that gives the response away, or give it a `fixed` prior."
             )
             raise FitError("improper_posterior", detail)
-        is_open = is_exact or (not power and abs(math.log(estimate)) > _OPEN_FROM)
+        is_open = is_exact or (not power and abs(math.log(estimate / (1 - estimate / most) + 1e-300)) > _OPEN_FROM)
         parameters[index] = units[index] if is_open else estimate
     return parameters
 
 
-def _solve_score(problem: Problem, eta: Floats, parameters: Floats, index: int) -> float:
-    """Steps out from the parameter's value until the score changes sign, then bisects, on the log scale."""
-    trial = parameters.copy()
+def _solve_score(problem: Problem, eta: Floats, parameters: Floats, index: int, most: float) -> float:
+    """Steps out from the parameter's value until the score changes sign, then bisects, in its log or its log odds."""
+    trial, odds = parameters.copy(), parameters[index] / (1 - parameters[index] / most)
+
+    def value(log_ratio: float) -> float:
+        return float(min(1 / (math.exp(-log_ratio) / odds + 1 / most), most * (1 - 1e-12)))
+
+    def height(log_ratio: float) -> float:
+        trial[index] = value(log_ratio)
+        return total_log_likelihood(problem, eta, trial)
 
     def score(log_ratio: float) -> float:
-        trial[index] = parameters[index] * math.exp(log_ratio)
-        return total_score(problem, eta, trial, index)
+        """Where the likelihood overflows, it points back."""
+        rise = height(log_ratio + _DIFFERENCE) - height(log_ratio - _DIFFERENCE)
+        return max(min(rise, 1e100), -1e100) if math.isfinite(rise) else -math.copysign(1e100, log_ratio)
 
     near, near_score = 0.0, score(0.0)
     far = math.copysign(1.0, near_score)
     while (far_score := score(far)) * near_score > 0 and abs(far) < _LOG_RANGE:
         near, near_score, far = far, far_score, 2 * far
     if not far_score * near_score < 0:
-        return float(trial[index] if near_score else parameters[index])
+        return value(far if near_score else 0.0)
     while abs(far - near) > 0.1:
         middle = (near + far) / 2
         if (found := score(middle)) * near_score > 0:
             near, near_score = middle, found
         else:
             far, far_score = middle, found
-    return float(parameters[index] * math.exp(near + (far - near) * near_score / (near_score - far_score)))
+    return value(near + (far - near) * near_score / (near_score - far_score))

@@ -43,12 +43,12 @@ def _over_t(source: Proposal | Population) -> list[Curve]:
 def _of_source(conditional: Conditional, source: Proposal | Population) -> dict[str, Curve]:
     free = conditional.free
     curves = {each.name: _over_values(each, curve) for each, curve in zip(free, _over_t(source), strict=True)}
-    if any(effect.width > 2 for effect in conditional.layout.effects):
+    if conditional.layout.vines(conditional.fixed[None]):
         if not isinstance(source, Population):
             source = Population(source.draw(_DRAWS, 1.0)[1], np.full(_DRAWS, 1 / _DRAWS), 0.0)
         # Past the first column, a correlation is a function of several partial ones.
         named = {each.name: each for each in free}
-        for effect, values in conditional.layout.split(conditional.values(source.ts)):
+        for effect, values in conditional.layout.vines(conditional.values(source.ts)):
             for column in range(effect.width - 1, len(effect.pairs)):
                 t = 2 * np.arctanh(effect.correlations(values)[:, column].clip(-1 + 1e-12, 1 - 1e-12))
                 name = effect.correlation_names[column]

@@ -42,6 +42,13 @@ class Lattice:
     def weight(self) -> Floats:
         return np.exp(self.log_posterior - self.log_evidence) * self.step
 
+    @cached_property
+    def central(self) -> int:
+        """The point nearest the hyperparameters' medians."""
+        ts, weight = np.reshape([point.t for point in self.points], (len(self.points), -1)), self.weight
+        below = (ts[:, None] > ts).transpose(0, 2, 1) @ weight + weight[:, None] / 2
+        return int(np.square(below - 0.5).sum(axis=1).argmin())
+
     def runs(self) -> list[list[Point]]:
         """Stretches of neighbouring points."""
         runs = [[self.points[0]]]

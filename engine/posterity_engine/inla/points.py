@@ -99,7 +99,7 @@ def laplace_points(
 ) -> Matrix:
     """Each search for a mode starts from the last one found. Returns the last Hessian of x."""
     mode, factor = start.mean.copy(), empty_factor(problem.field.structure)
-    at = empty_expansion(len(problem.design), len(problem.field.structure.order), len(problem.field.row))
+    at = empty_expansion(len(problem.design), problem.field.structure.size, len(problem.field.row))
     for k in range(len(parameters)):
         q, evidence = _gaussian(out, k), -math.inf
         # Each attempt at refining spoils Laplace's sites, so the next, and the last resort, find them again.
@@ -149,11 +149,10 @@ def normal_points(
 
 
 @kernel
-def total_score(problem: Problem, eta: VectorIn, parameters: VectorIn, index: int) -> float:
-    """The log likelihood's derivative in log(parameters[index])."""
-    total, values = 0.0, np.empty(BLOCK)
+def total_log_likelihood(problem: Problem, eta: VectorIn, parameters: VectorIn) -> float:
+    total, values = total_log_constant(problem, parameters), np.empty(BLOCK)
     for start in range(0, len(eta), BLOCK):
         weight, y, extra = problem.weight[start : start + BLOCK], problem.y[start:], problem.extra[start:]
-        invoke(problem.likelihood.score, (len(weight), y, extra, eta[start:], parameters, index, values))
+        invoke(problem.likelihood.log_kernel, (len(weight), y, extra, eta[start:], parameters, values))
         total += dot(weight, values)
     return total

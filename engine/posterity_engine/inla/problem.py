@@ -13,7 +13,7 @@ from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.linalg.dense import add_weighted_gram, dot, invert_cholesky, log_diagonal, multiply, solve
 from posterity_engine.linalg.rows import EffectRows, add_block_effects, add_block_gradient, block_predictor
 from posterity_engine.linalg.sparse import Factor, factorise, solve_sparse
-from posterity_engine.linalg.symbolic import Structure, analyse
+from posterity_engine.linalg.symbolic import Structure
 from posterity_engine.model.model import Model
 
 _CACHED_EFFECTS = 2000
@@ -25,13 +25,14 @@ class Field(NamedTuple):
     row: Integers
     column: Integers
     prior_entry: Integers
-    prior_parameter: Integers  # the place of its value among a point's parameters
+    prior_parameter: Integers  # its place among a point's parameters
+    prior_weight: Vector  # the entry gains that parameter times this
     structure: Structure
 
     @classmethod
     def none(cls) -> "Field":
-        empty, zero = np.zeros(0, np.int64), np.zeros(1, np.int64)
-        return cls(empty, empty, empty, empty, Structure(empty, zero, empty, zero, empty, zero, empty, 1, 1))
+        empty = np.zeros(0, np.int64)
+        return cls(empty, empty, empty, empty, np.zeros(0), Structure.none())
 
 
 class Problem(NamedTuple):
@@ -67,7 +68,7 @@ class Problem(NamedTuple):
 
     def sizes(self) -> tuple[int, int, int]:
         """Of x, of u, and of u's entries."""
-        return len(self.design), len(self.field.structure.order), len(self.field.row)
+        return len(self.design), self.field.structure.size, len(self.field.row)
 
 
 class Gaussian(NamedTuple):
@@ -97,13 +98,14 @@ class Expansion(NamedTuple):
 def pose(model: Model) -> tuple[Problem, Integers]:
     """With the keys of u's entries."""
     rows, basis, response, layout = model.rows, model.basis, model.response, model.layout
-    prior_keys, prior_parameter = layout.prior_pattern
-    effects, keys = layout.rows(rows, prior_keys)
+    prior_keys, places, weights = layout.prior_pattern
+    known_keys = np.concatenate([prior_keys, layout.level_keys])
+    effects, keys = layout.rows(layout.loadings(model.locations), rows.count, known_keys)
     field = Field.none()
     if layout.effects:
-        analysis = analyse(layout.size, *layout.unkey(keys))
+        analysis = layout.analyse(keys)
         _check_memory(model, analysis.bytes)
-        field = Field(*layout.unkey(keys), np.searchsorted(keys, prior_keys), prior_parameter, analysis.structure())
+        field = Field(*layout.unkey(keys), np.searchsorted(keys, prior_keys), places, weights, analysis.structure())
     design, offset = np.empty((len(basis.prior_root), rows.count)), np.empty(rows.count)
 
     def fill(piece: slice) -> None:
@@ -111,7 +113,7 @@ def pose(model: Model) -> tuple[Problem, Integers]:
 
     list(model.control.map(fill, rows.pieces(), rows.count * rows.width**2))
     by_row = offset, response.y, response.extra, response.weight
-    likelihood, stop = model.family.likelihood(model.link), model.control.stop_flag
+    likelihood, stop = model.likelihood, model.control.stop_flag
     return Problem(design, effects, *by_row, basis.prior_root, basis.prior_target, field, likelihood, stop), keys
 
 
@@ -127,7 +129,7 @@ def _check_memory(model: Model, factor_bytes: float) -> None:
     needed = factor_bytes * min(model.control.threads, 2)
     if needed > model.control.memory:
         detail = (
-            f"The factor of these crossed groups needs about {needed / 2**20:,.0f} MB, and a worker may use "
+            f"The factor of these effects needs about {needed / 2**20:,.0f} MB, and a worker may use "
             f"{model.control.memory / 2**20:,.0f} MB. Merge rare groups, or drop a crossed term."
         )
         raise FitError("memory_limit", detail)
@@ -146,8 +148,9 @@ def expand_prior(problem: Problem, parameters: Floats, latent: Floats, out: Expa
     out.hessian[:], out.cross[:], out.entries[:] = 0.0, 0.0, 0.0
     for j in range(len(problem.design)):
         out.hessian[j, j] = problem.prior_root[j] ** 2
-    for k in range(len(problem.field.prior_entry)):
-        out.entries[problem.field.prior_entry[k]] = parameters[problem.field.prior_parameter[k]]
+    field = problem.field
+    for k in range(len(field.prior_entry)):
+        out.entries[field.prior_entry[k]] += field.prior_weight[k] * parameters[field.prior_parameter[k]]
     return log_prior(problem, parameters, latent, out.gradient)
 
 
@@ -163,7 +166,7 @@ def log_prior(problem: Problem, parameters: Floats, latent: Floats, gradient: Fl
         total -= 0.5 * distance * distance
         gradient[j] = -root * distance
     for k in range(len(field.prior_entry)):
-        entry, value = field.prior_entry[k], parameters[field.prior_parameter[k]]
+        entry, value = field.prior_entry[k], field.prior_weight[k] * parameters[field.prior_parameter[k]]
         a, b = size + field.row[entry], size + field.column[entry]
         gradient[a] -= value * latent[b]
         gradient[b] -= value * latent[a] if a != b else 0.0
@@ -204,7 +207,8 @@ def newton_step(structure: Structure, at: Expansion, ridge: float, factor: Facto
     """
     (effect_size, size), half_log_determinant = at.cross.shape, 0.0
     reduced, gradient = at.hessian.copy(), at.gradient[:size].copy()
-    right = np.empty((effect_size, size + 1))
+    bordered = np.empty((len(structure.order), size + 1))
+    right, bordered[effect_size:] = bordered[:effect_size], 0.0
     if effect_size:
         for entry in range(len(at.entries)):
             q.entries[entry] = at.entries[entry] + (ridge if entry < effect_size else 0.0)
@@ -213,7 +217,7 @@ def newton_step(structure: Structure, at: Expansion, ridge: float, factor: Facto
             for j in range(size):
                 right[a, j] = at.cross[a, j]
             right[a, size] = at.gradient[size + a]
-        solve_sparse(structure, factor, right, True, True)
+        solve_sparse(structure, factor, bordered, True, True)
         removed = np.empty((size, size + 1))
         multiply(at.cross, True, right, False, 0.0, removed)
         for j in range(size):
@@ -243,7 +247,9 @@ def predictor(problem: Problem, latent: VectorIn) -> Vector:
 
 @allocating
 def total_log_constant(problem: Problem, parameters: Floats) -> float:
-    total, values = 0.0, np.empty(BLOCK)
+    """With the family's joint prior, if it has one."""
+    joint_prior, values = problem.likelihood.joint_prior, np.empty(BLOCK)
+    total = invoke(joint_prior, (parameters,)) if joint_prior else 0.0
     for start in range(0, len(problem.y), BLOCK):
         weight = problem.weight[start : start + BLOCK]
         y, extra = problem.y[start:], problem.extra[start:]

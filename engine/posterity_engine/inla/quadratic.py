@@ -49,7 +49,7 @@ def _unit_log_constant(problem: Problem) -> float:
 def expand_rows(problem: Problem, slope: VectorIn, precision: VectorIn) -> Expansion:
     """From the derivatives of each row's log likelihood in its predictor."""
     design, effects = problem.design, problem.effects
-    out = empty_expansion(len(design), len(problem.field.structure.order), len(problem.field.row))
+    out = empty_expansion(len(design), problem.field.structure.size, len(problem.field.row))
     work, scratch = np.empty((2, BLOCK)), np.empty((len(design), BLOCK))
     for start in range(0, len(slope), BLOCK):
         count = min(BLOCK, len(slope) - start)

@@ -9,7 +9,7 @@ from posterity_engine.compiled.elementary import exp, log
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import allocating, helper
 from posterity_engine.compiled.quadrature import LOG_WEIGHTS, NODES, moment_level, nodes_of
-from posterity_engine.families.callbacks import Likelihood
+from posterity_engine.families.callbacks import Likelihood, bend_at
 
 # The rows of the result. The first four are of z = (η - mean) / sd, and the last three of the log kernel l.
 LOG_MASS, MEAN, VARIANCE, THIRD, MEAN_L, VARIANCE_L, LOG_MEAN_EXP_L = range(7)
@@ -38,9 +38,9 @@ def tilt(
 
     The site is 1 at `mean`, where it has `slope`. The moments of l are computed only `with_likelihood`.
     """
-    count, width = len(mean), 0.0
+    count, width, bend = len(mean), 0.0, bend_at(likelihood, parameters)
     for i in range(count):
-        width = max(width, sd[i] * likelihood.bend)
+        width = max(width, sd[i] * bend)
         if with_likelihood:  # exp(l) itself is then averaged, and it is steep at an influential row
             width = max(width, 0.2 * (abs(slope[i]) * sd[i] + math.sqrt(abs(precision[i])) * sd[i]))
     first, last = nodes_of(moment_level(width))

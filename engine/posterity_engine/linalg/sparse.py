@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Integers, Vector
-from posterity_engine.compiled.kernel import allocating, helper, inlined
+from posterity_engine.compiled.kernel import allocating, helper, inlined, spliced
 from posterity_engine.linalg.dense import invert_cholesky, log_diagonal, multiply
 from posterity_engine.linalg.symbolic import Structure, place_among
 
@@ -30,6 +30,11 @@ def empty_factor(structure: Structure) -> Factor:
 @inlined
 def _matrix(values: Floats, start: int, height: int, width: int) -> Floats:
     return values[start : start + height * width].reshape(height, width)
+
+
+@inlined
+def _sign(index: int, size: int) -> float:
+    return 1.0 if index < size else -1.0
 
 
 @inlined
@@ -56,30 +61,33 @@ def _locate(
 
 @helper
 def factorise(structure: Structure, entries: Floats, factor: Factor) -> float:
-    """L L' = the matrix with these entries. Returns log det L, or NaN if the matrix is not positive definite."""
-    _, first, owner, row_start, rows, panel, position, _, _ = structure
+    """L S L' = the matrix with these entries and its constraints. Returns log det L, or NaN if it is not definite."""
+    order, first, owner, row_start, rows, panel, position = structure[:7]
     values, places, _ = factor
     values[:] = 0.0
     for entry in range(len(entries)):
         values[position[entry]] = entries[entry]
+    for entry in range(len(structure.constraint_values)):
+        values[position[len(entries) + entry]] = structure.constraint_values[entry]
     log_determinant, product = 0.0, 1.0
     for s in range(len(first) - 1):
         width, at, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
         if width > 1:
             log_determinant += _factorise_panel(structure, s, factor)
             continue
-        if not values[panel[s]] > 0.0:
+        sign = _sign(order[first[s]], structure.size)
+        if not sign * values[panel[s]] > 0.0:
             return math.nan
-        inverse, base = 1.0 / math.sqrt(values[panel[s]]), panel[s] - row_start[s]
+        inverse, base = 1.0 / math.sqrt(sign * values[panel[s]]), panel[s] - row_start[s]
         values[panel[s]], product = inverse, product * inverse
         if not 1e-100 < product < 1e100:  # a log for each column would cost more than the rest
             log_determinant, product = log_determinant - math.log(product), 1.0
         for k in range(at, stop):
-            values[base + k] *= inverse
+            values[base + k] *= sign * inverse
         while at < stop:
             own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
             for k in range(at, stop):
-                target, value = places[k - at], values[base + k]
+                target, value = places[k - at], sign * values[base + k]
                 for m in range(at, min(k + 1, own_stop)):
                     values[target + rows[m]] -= value * values[base + m]
             at = own_stop
@@ -88,7 +96,7 @@ def factorise(structure: Structure, entries: Floats, factor: Factor) -> float:
 
 @allocating
 def _factorise_panel(structure: Structure, s: int, factor: Factor) -> float:
-    _, first, owner, row_start, rows, panel, _, _, _ = structure
+    first, owner, row_start, rows, panel = structure[1:6]
     values, places, block = factor
     width, at, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
     diagonal, below = (
@@ -120,9 +128,9 @@ def _copy(source: Floats, start: int, target: Floats, to: int, count: int) -> No
 
 @allocating
 def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: bool, backward: bool) -> None:
-    """right ← (L L')⁻¹ right, for a (size, any) matrix. The `forward` half is L⁻¹. The `backward` half is L⁻ᵀ, which
-    turns standard normal columns into draws with that covariance."""
-    order, first, _, row_start, rows, panel, _, tallest, widest = structure
+    """right ← (L S L')⁻¹ right, which has a row for each multiplier too. Alone, the `forward` half is L⁻¹ and the
+    `backward` half is L⁻ᵀ, which turns standard normal columns, once tied, into draws with that covariance."""
+    order, first, _, row_start, rows, panel, _, tallest, widest = structure[:9]
     values, count, supernodes = factor.values, right.shape[1], len(first) - 1
     own, gathered = np.empty((2, widest, count)), np.empty((tallest if widest > 1 else 0, count))
     for step in range(0 if forward else supernodes, 2 * supernodes if backward else supernodes):
@@ -133,6 +141,8 @@ def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: b
             j, base, inverse = order[first[s]], panel[s] - row_start[s], values[panel[s]]
             for c in range(count if is_forward else 0):
                 right[j, c] *= inverse
+            for c in range(count if forward and not is_forward and j >= structure.size else 0):
+                right[j, c] = -right[j, c]
             for k in range(at, stop):
                 target, source = (order[rows[k]], j) if is_forward else (j, order[rows[k]])
                 for c in range(count):
@@ -160,6 +170,35 @@ def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: b
                     right[order[rows[k]], c] -= others[k - at, c]
 
 
+@spliced
+def tie(structure: Structure, factor: Factor, scores: Floats) -> None:
+    """Sets the multipliers' rows so that L⁻ᵀ `scores` meets the constraints.
+
+    They are orthonormal combinations of the other rows: just those that the constrained draw no longer depends on.
+    """
+    ties, size = structure.ties, structure.size
+    scores[size:] = 0.0
+    for k in range(len(ties)):
+        multiplier, source, value = ties[k, 0], ties[k, 1], factor.values[ties[k, 2]]
+        for c in range(scores.shape[1]):
+            if source == multiplier:
+                scores[multiplier, c] *= value
+            else:
+                scores[multiplier, c] += _sign(source, size) * value * scores[source, c]
+
+
+@spliced
+def untie_gradient(structure: Structure, factor: Factor, gradient: Floats) -> None:
+    """The transpose of `tie`, for one column."""
+    ties = structure.ties
+    for k in range(len(ties) - 1, -1, -1):
+        multiplier, source, value = ties[k, 0], ties[k, 1], factor.values[ties[k, 2]]
+        if source == multiplier:
+            gradient[multiplier, 0] *= value
+        else:
+            gradient[source, 0] += _sign(source, structure.size) * value * gradient[multiplier, 0]
+
+
 @helper
 def _gather(right: Floats, order: Integers, rows: Integers, sign: float, out: Floats) -> None:
     for k in range(len(rows)):
@@ -173,7 +212,7 @@ def select_inverse(structure: Structure, factor: Factor, entries: Floats) -> Non
 
     From the last supernode back: with Y = B D⁻¹ and the inverse S over B's rows, the panel is [D⁻ᵀ D⁻¹ + Y' S Y; -S Y].
     """
-    _, first, owner, row_start, rows, panel, position, _, _ = structure
+    order, first, owner, row_start, rows, panel, position = structure[:7]
     values, places, pulled = factor
     for s in range(len(first) - 2, -1, -1):
         if first[s + 1] - first[s] > 1:
@@ -192,7 +231,7 @@ def select_inverse(structure: Structure, factor: Factor, entries: Floats) -> Non
                     pulled[m - top] += values[source + rows[m]] * value
                 pulled[k - top] += total + (values[source + rows[k]] * value if k < own_stop else 0.0)
             at = own_stop
-        total = 1.0
+        total = _sign(order[first[s]], structure.size)
         for k in range(top, stop):
             total += values[base + k] * pulled[k - top]
             values[base + k] = -inverse * pulled[k - top]
@@ -203,7 +242,7 @@ def select_inverse(structure: Structure, factor: Factor, entries: Floats) -> Non
 
 @allocating
 def _invert_panel(structure: Structure, s: int, factor: Factor) -> None:
-    _, first, owner, row_start, rows, panel, _, _, _ = structure
+    first, owner, row_start, rows, panel = structure[1:6]
     values, places, block = factor
     width, top, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
     height = stop - top

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Integers
+from posterity_engine.compiled.arrays import IntegerMatrix, Integers, Vector
 from posterity_engine.compiled.kernel import allocating, helper, kernel
+from posterity_engine.linalg.constraints import Constraints
 
 # Narrower runs of columns go one at a time, where BLAS would spend its time starting. Wider ones are cut into panels.
 NARROWEST_PANEL, WIDEST_PANEL = 8, 128
@@ -20,6 +21,7 @@ class Structure(NamedTuple):
     """Supernode s holds columns first[s] to first[s + 1] of L as a row-major panel that starts at panel[s].
 
     Its rows are rows[row_start[s] : row_start[s + 1]], its own columns first. All count in the factor's order.
+    The matrix's indices from `size` on are the multipliers of constraints, and each is a supernode of its own.
     """
 
     order: Integers  # the matrix's index at each place of the factor
@@ -28,9 +30,17 @@ class Structure(NamedTuple):
     row_start: Integers
     rows: Integers
     panel: Integers
-    position: Integers  # of each of the matrix's entries among the factor's values
+    position: Integers  # of each of the matrix's entries, and then of the constraints', among the factor's values
     tallest: int  # the most rows of any supernode
     widest: int
+    size: int
+    constraint_values: Vector
+    ties: IntegerMatrix  # L's entries in the multipliers' rows, by column: the two indices, and the position
+
+    @classmethod
+    def none(cls) -> "Structure":
+        empty, zero = np.zeros(0, np.int64), np.zeros(1, np.int64)
+        return cls(empty, zero, empty, zero, empty, zero, empty, 1, 1, 0, np.zeros(0), np.zeros((0, 3), np.int64))
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,7 @@ class Analysis:
     counts: Integers  # the entries in each column of L
     low: Integers  # each entry's column and row in the factor's order
     high: Integers
+    constraints: Constraints
 
     @property
     def multiplications(self) -> float:
@@ -53,22 +64,37 @@ class Analysis:
         return 8 * ((1 + _MOST_PADDING) * float(self.counts.sum()) + 3 * WIDEST_PANEL * self.counts.max(initial=0))
 
     def structure(self) -> Structure:
-        return _lay_out(self.order, self.parent, self.counts, self.low, self.high)
+        size = len(self.order) - self.constraints.total
+        laid_out = _lay_out(self.order, size, self.parent, self.counts, self.low, self.high)
+        structure = laid_out._replace(constraint_values=self.constraints.value)
+        return structure._replace(ties=_ties(structure)) if self.constraints.total else structure
 
 
-def analyse(size: int, rows: Integers, columns: Integers) -> Analysis:
+def _ties(structure: Structure) -> IntegerMatrix:
+    order, first, _, row_start, rows, panel = structure[:6]
+    found = np.flatnonzero(order[rows] >= structure.size)
+    owner = np.searchsorted(row_start, found, "right") - 1
+    width = np.diff(first)[owner]
+    column = np.arange(width.sum()) - np.repeat(np.cumsum(width) - width, width)
+    found, owner, width = (np.repeat(each, width) for each in (found, owner, width))
+    position = panel[owner] + (found - row_start[owner]) * width + column
+    return np.column_stack([order[rows[found]], order[first[owner] + column], position])
+
+
+def analyse(size: int, rows: Integers, columns: Integers, constraints: Constraints) -> Analysis:
     """For a symmetric matrix with these entries, each pair once and the diagonal included.
 
     The matrix's own order is kept unless minimum degree does better.
     """
-    given = _under(np.arange(size), rows, columns)
+    given = _under(np.arange(size), rows, columns, constraints)
     # Where the work is one dense corner, as crossed groups leave, reordering is slow and gains only on a thin crossing.
     is_one_corner = given.multiplications < float(given.counts.max(initial=0)) ** 3 / 2
     if given.multiplications < (_WORTH_REORDERING_IF_DENSE if is_one_corner else _WORTH_REORDERING * len(rows)):
         return given
     if is_one_corner and len(rows) > _THIN_ENTRIES * size:
         return given
-    return min(given, _under(_minimum_degree(size, rows, columns), rows, columns), key=lambda a: a.multiplications)
+    reordered = _under(_minimum_degree(size, rows, columns), rows, columns, constraints)
+    return min(given, reordered, key=lambda each: each.multiplications)
 
 
 def _minimum_degree(size: int, rows: Integers, columns: Integers) -> Integers:
@@ -86,8 +112,12 @@ def _minimum_degree(size: int, rows: Integers, columns: Integers) -> Integers:
     return np.lexsort((place, is_dense))
 
 
-def _under(order: Integers, rows: Integers, columns: Integers) -> Analysis:
+def _under(order: Integers, rows: Integers, columns: Integers, constraints: Constraints) -> Analysis:
     """Reorders `order` so that each subtree of the elimination tree is contiguous, which changes no fill."""
+    if constraints.total:
+        multipliers = len(order) + np.arange(constraints.total)
+        rows = np.concatenate([rows, multipliers[constraints.which], multipliers])
+        columns, order = np.concatenate([columns, constraints.place, multipliers]), constraints.inserted(order)
 
     def relabelled(order: Integers) -> tuple[Integers, Integers]:
         place = np.empty_like(order)
@@ -97,7 +127,7 @@ def _under(order: Integers, rows: Integers, columns: Integers) -> Analysis:
     order = order[_postorder(_elimination_tree(len(order), *relabelled(order)))]
     low, high = relabelled(order)
     parent = _elimination_tree(len(order), low, high)
-    return Analysis(order, parent, _column_counts(parent, low, high), low, high)
+    return Analysis(order, parent, _column_counts(parent, low, high), low, high, constraints)
 
 
 @allocating
@@ -180,7 +210,7 @@ def _column_counts(parent: Integers, low: Integers, high: Integers) -> Integers:
 
 
 @allocating
-def _supernodes(parent: Integers, counts: Integers) -> Integers:
+def _supernodes(order: Integers, unknowns: int, parent: Integers, counts: Integers) -> Integers:
     """Chains of columns with nearly the same rows, padded with a few zeros."""
     size = len(parent)
     first, found, start = np.empty(size + 1, np.int64), 0, 0
@@ -189,7 +219,8 @@ def _supernodes(parent: Integers, counts: Integers) -> Integers:
         while stop < size and stop - start < WIDEST_PANEL and parent[stop - 1] == stop:
             width = stop + 1 - start
             padded = width * counts[stop] + width * (width - 1) // 2
-            if padded > (1.0 + _MOST_PADDING) * (entries + counts[stop]):
+            is_multiplier = max(order[start], order[stop]) >= unknowns
+            if is_multiplier or padded > (1.0 + _MOST_PADDING) * (entries + counts[stop]):
                 break
             stop, entries = stop + 1, entries + counts[stop]
         first[found], found = start, found + 1
@@ -208,8 +239,10 @@ def place_among(rows: Integers, start: int, stop: int, row: int) -> int:
 
 
 @kernel
-def _lay_out(order: Integers, parent: Integers, counts: Integers, low: Integers, high: Integers) -> Structure:
-    size, first = len(parent), _supernodes(parent, counts)
+def _lay_out(
+    order: Integers, unknowns: int, parent: Integers, counts: Integers, low: Integers, high: Integers
+) -> Structure:
+    size, first = len(parent), _supernodes(order, unknowns, parent, counts)
     count, tallest, widest = len(first) - 1, 1, 1
     owner, row_start, panel = np.empty(size, np.int64), np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
     for s in range(count):
@@ -233,4 +266,7 @@ def _lay_out(order: Integers, parent: Integers, counts: Integers, low: Integers,
         s = owner[low[entry]]
         down = place_among(rows, row_start[s], row_start[s + 1], high[entry]) - row_start[s]
         position[entry] = panel[s] + down * (first[s + 1] - first[s]) + low[entry] - first[s]
-    return Structure(order, first, owner, row_start, rows, panel, position, tallest, widest)
+    no_values, no_ties = np.zeros(0), np.zeros((0, 3), np.int64)
+    return Structure(
+        order, first, owner, row_start, rows, panel, position, tallest, widest, unknowns, no_values, no_ties
+    )

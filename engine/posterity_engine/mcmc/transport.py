@@ -2,6 +2,7 @@
 
 The scores give θ, and the guide a normal q(x, u | θ). The latent vector is q's mean plus its covariance's root times z.
 That map follows θ, which leaves no funnel, and it is a change of variables, which leaves the posterior exact.
+Each constraint leaves one direction of z that moves nothing, which is given a standard normal density.
 """
 
 import math
@@ -16,7 +17,7 @@ from posterity_engine.inla.problem import Expansion, Gaussian, Problem, log_prio
 from posterity_engine.inla.quadratic import add_scaled, condition, expand_scaled, log_normal_joint
 from posterity_engine.linalg.dense import dot
 from posterity_engine.linalg.rows import add_block_gradient, block_predictor
-from posterity_engine.linalg.sparse import Factor, solve_sparse
+from posterity_engine.linalg.sparse import Factor, solve_sparse, tie, untie_gradient
 from posterity_engine.mcmc.guide import FOLLOWED_SCORE, Guide, t_at
 from posterity_engine.mcmc.other_priors import OtherPriors, fold, unfold_gradient
 from posterity_engine.mcmc.stretches import Stretches, stretch_of_x
@@ -39,7 +40,8 @@ class Frame(NamedTuple):
     factor: Factor
     at: Expansion
     latent: Vector
-    column: Matrix  # (size of u, 1)
+    column: Matrix  # (size of u and its constraints, 1)
+    idle: Vector  # z along the directions that move nothing
     block: Matrix  # (4, BLOCK)
     folds: Matrix  # (other priors, 2)
     remembered: Vector
@@ -100,20 +102,24 @@ def _place_free_x(frame: Frame, z: Floats) -> None:
 
 @inlined
 def _place(frame: Frame, z: Floats, with_effects: bool, with_gradient: bool) -> float:
-    """Sets the latent vector. Returns what `fold` does."""
+    """Sets the latent vector. Returns what `fold` does, plus the log density of the idle directions."""
     latent, (mean, root, coupling), column = frame.latent, frame.q[:3], frame.column
     size = len(root)
     _place_free_x(frame, z)
     total = fold(frame.others, latent, with_gradient, frame.folds) if len(frame.folds) else 0.0
     if with_effects and len(column):
-        for a in range(len(column)):
+        for a in range(len(coupling)):
             column[a, 0] = z[size + a]
+        tie(frame.problem.field.structure, frame.factor, column)
+        for c in range(len(frame.idle)):
+            frame.idle[c] = column[len(coupling) + c, 0]
+            total -= 0.5 * frame.idle[c] ** 2
         solve_sparse(frame.problem.field.structure, frame.factor, column, False, True)
-        for a in range(len(column)):
+        for a in range(len(coupling)):
             latent[size + a] = mean[size + a] + column[a, 0]
         for j in range(size):
             moved = latent[j] - mean[j]
-            for a in range(len(column)):
+            for a in range(len(coupling)):
                 latent[size + a] -= coupling[a, j] * moved
     return total
 
@@ -133,13 +139,16 @@ def _log_density(context: int, z: Pointer, out: Pointer, with_gradient: int) -> 
     if len(column):
         for j in range(size):
             carried = 0.0
-            for a in range(len(column)):
+            for a in range(len(coupling)):
                 carried += coupling[a, j] * gradient[size + a]
             gradient[j] -= carried
         for a in range(len(column)):
-            column[a, 0] = gradient[size + a]
+            column[a, 0] = gradient[size + a] if a < len(coupling) else 0.0
         solve_sparse(problem.field.structure, frame.factor, column, True, False)
-        for a in range(len(column)):
+        for c in range(len(frame.idle)):
+            column[len(coupling) + c, 0] -= frame.idle[c]
+        untie_gradient(problem.field.structure, frame.factor, column)
+        for a in range(len(coupling)):
             out[size + a] = column[a, 0]
     unfold_gradient(frame.others, frame.folds, gradient)
     for j in range(size):

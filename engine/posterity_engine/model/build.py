@@ -1,12 +1,17 @@
 """Checks a request against its tables. Whatever can be seen to be wrong is an InputError here. Nothing compiles."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
 from posterity_engine import limits
 from posterity_engine.compiled.arrays import Mask
 from posterity_engine.control import Control
-from posterity_engine.effects.group import GroupEffect, group_effects
+from posterity_engine.effects import SIGNATURES
+from posterity_engine.effects.calls import called_effects, learn_calls
+from posterity_engine.effects.effect import Location
+from posterity_engine.effects.group import group_effects
 from posterity_engine.effects.layout import Layout
 from posterity_engine.errors import InputError, Notice, listed, quoted, row_name
 from posterity_engine.families import FAMILIES
@@ -15,11 +20,13 @@ from posterity_engine.families.links import Link
 from posterity_engine.formula.design import Design, DesignRows
 from posterity_engine.formula.evaluate import Evaluator, columns_used
 from posterity_engine.formula.syntax import FormulaError
+from posterity_engine.model.cutpoints import CUTPOINTS
 from posterity_engine.model.model import Model, RowRoles
 from posterity_engine.model.new_rows import read_new_rows
 from posterity_engine.model.parameters import choose_parameters
 from posterity_engine.model.request import FitRequest
-from posterity_engine.model.response import read_response, read_weights
+from posterity_engine.model.response import read_censoring, read_response, read_weights
+from posterity_engine.model.trends import check_trends
 from posterity_engine.tables.columns import Factor, Selection, label
 from posterity_engine.tables.delimited import ROW_NAMES
 
@@ -35,6 +42,7 @@ def build_model(
     if flat_slopes.any() and (aliasing := model.aliasing(model.is_flat)):
         detail = f"Under flat priors the posterior is improper: {aliasing}. Remove a term, or state proper priors."
         raise InputError("improper_posterior", detail)
+    model.notices.extend(check_trends(model))
     settings, quantities = request.mcmc, len(model.columns) + len(model.hyperparameter_slots)
     draws = settings.chains * settings.draws if settings.draws else settings.wanted_ess
     if request.method != "inla" and draws * quantities > limits.DRAW_CELLS:
@@ -46,10 +54,13 @@ def build_model(
 def _build(request: FitRequest, data: Selection, predict: pa.Table | None, control: Control) -> Model:
     family = FAMILIES[request.family]
     link, known_column = _link(family, request.link), _known_column(request, family, data)
-    beside = [name for name in (known_column, request.weights) if name is not None]
+    beside = [
+        name for name in (known_column, request.weights, *_censoring_column(request, family, data)) if name is not None
+    ]
     if request.weights is not None:
         data.require(request.weights, "weights")
-    design = Design(request.formula, [name for name in data.names if name not in (*beside, ROW_NAMES)])
+    design = Design(request.formula, [name for name in data.names if name not in (*beside, ROW_NAMES)], SIGNATURES)
+    design.terms.has_intercept |= family.is_ordinal  # it stands for the cutpoints' mean
     is_fitted, is_imputed, notices = _assign_rows(request, design, data, beside)
     weight = np.ones(int(is_fitted.sum()))
     if request.weights is not None:
@@ -60,18 +71,31 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
 
     evaluator = Evaluator(data.where(is_fitted), _declared_levels(request, data), design.frozen, weight)
     evaluator.rows_are_totals = bool(known_column or design.response.is_call("cbind") or design.terms.offsets)
-    response = read_response(design.response, evaluator, family, known_column, weight)
+    is_censored = read_censoring(evaluator.selection, request.censoring_columns())
+    response = read_response(design.response, evaluator, family, known_column, weight, is_censored)
     rows = design.evaluate(evaluator)
-    _check_design(rows)
+    for side in (rows, *(group.design for group in rows.groups)):
+        _check_design(side)
     columns = rows.columns()
-    response_scale, predictor_scale = response.scales(family, link, rows.offset, request.se is not None)
-    effects, names = _effects(rows), [column.name for column in columns]
-    parameters = choose_parameters(request, family, names, effects, rows, response_scale, predictor_scale.unit, weight)
-
-    imputed = read_new_rows(design, data.where(is_imputed), family, known_column) if is_imputed.any() else None
+    response_scale, predictor_scale = scales = response.scales(family, link, rows.offset, request.se is not None)
+    learn_calls(design, evaluator, request.graphs, predictor_scale.unit)
+    effects, names = [*group_effects(design, rows), *called_effects(design)], [column.name for column in columns]
+    locations = [effect.locate(rows) for effect in effects]
+    of_effects = [
+        parameter
+        for effect, location in zip(effects, locations, strict=True)
+        for parameter in effect.hyperparameters(location, weight, predictor_scale.unit)
+    ]
+    largest = max((effect.size for effect in effects), default=0)
+    parameters = choose_parameters(request, family, link, response, scales, names, of_effects, largest)
+    family = parameters.family
+    if family.is_ordinal:
+        columns[0] = replace(columns[0], name=CUTPOINTS)
+    layout = Layout(effects, max(len(family.parameters) + len(family.constants), 1))
+    imputed = read_new_rows(design, layout, data.where(is_imputed), family, known_column) if is_imputed.any() else None
     new, with_groups = None, request.predict_groups == "conditional"
     if predict is not None:
-        new = read_new_rows(design, Selection(predict, "predict.data"), family, known_column, with_groups)
+        new = read_new_rows(design, layout, Selection(predict, "predict.data"), family, known_column, with_groups)
     for source in (design.terms, evaluator, imputed, new):
         notices += source.notices if source else []
     return Model(
@@ -86,9 +110,10 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
         response=response,
         response_scale=response_scale,
         predictor_scale=predictor_scale,
-        layout=Layout(effects, max(len(family.parameters), 1)),
+        layout=layout,
+        locations=locations,
         parameters=parameters,
-        wanted_marginals=_wanted_marginals(request, effects, rows),
+        wanted_marginals=_wanted_marginals(request, layout, locations),
         imputed_rows=imputed,
         predict_rows=new,
         notices=notices,
@@ -112,6 +137,18 @@ def _known_column(request: FitRequest, family: Family, data: Selection) -> str |
     return next(iter(request.known_columns().values()), None)
 
 
+def _censoring_column(request: FitRequest, family: Family, data: Selection) -> list[str]:
+    for field, column in (columns := request.censoring_columns()).items():
+        if len(columns) > 1:
+            raise InputError("invalid_request", "Give `censored` or `event`, not both.", field=field)
+        if not family.censoring:
+            those = listed([name for name, each in FAMILIES.items() if each.censoring])
+            detail = f"`{field}` does not apply to the {family.name} family, only to {those}."
+            raise InputError("invalid_request", detail, field=field)
+        data.require(column, field)
+    return list(columns.values())
+
+
 def _assign_rows(
     request: FitRequest, design: Design, data: Selection, beside: list[str]
 ) -> tuple[Mask, Mask, list[Notice]]:
@@ -123,6 +160,8 @@ def _assign_rows(
         columns_used(variable, data)  # a misspelt name after a minus would otherwise remove nothing
         if variable.text == design.response.text and variable in design.variables.values():
             raise FormulaError(variable.position, "The response cannot also be a term.")
+    for node in (node for call in design.calls for node in call.data if node.text == design.response.text):
+        raise FormulaError(node.position, "The response cannot also be a term.")
     covariates = design.covariate_columns(data)
     lacks_response, is_dropped = np.zeros((2, data.count), bool)
     for name in responses:
@@ -174,18 +213,8 @@ def _check_design(rows: DesignRows) -> None:
             raise InputError("constant_covariate", detail, column=name)
 
 
-def _effects(rows: DesignRows) -> list[GroupEffect]:
-    effects = group_effects(rows)
-    if (count := sum(effect.hyperparameter_count for effect in effects)) > limits.HYPERPARAMETERS:
-        detail = f"The group terms have {count:,} sds and correlations; the limit is {limits.HYPERPARAMETERS}. Try ||."
-        raise InputError("too_large", detail, field="formula")
-    for group in rows.groups:
-        _check_design(group.design)
-    return effects
-
-
-def _wanted_marginals(request: FitRequest, effects: list[GroupEffect], rows: DesignRows) -> dict[str, list[int]]:
-    levels_of, wanted = {name: effect.on(rows).levels for effect in effects for name in effect.names}, {}
+def _wanted_marginals(request: FitRequest, layout: Layout, locations: list[Location]) -> dict[str, list[int]]:
+    levels_of, wanted = layout.labels(locations) if request.effect_marginals else {}, {}
     for name, levels in request.effect_marginals.items():
         if name not in levels_of:
             detail = f"There is no effect {quoted(name)}. The effects are {listed(list(levels_of)) or 'none'}."

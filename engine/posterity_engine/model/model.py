@@ -8,14 +8,18 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Indices, Mask
 from posterity_engine.control import Control
+from posterity_engine.effects.effect import Location
 from posterity_engine.effects.layout import Layout
+from posterity_engine.effects.structured import Structured
 from posterity_engine.errors import Notice, listed, quoted
+from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.families.family import Family, ResponseScale
 from posterity_engine.families.links import Link
 from posterity_engine.formula.design import Column, Design, DesignRows
 from posterity_engine.formula.evaluate import Evaluator
 from posterity_engine.formula.hierarchy import monomials
 from posterity_engine.model.basis import Basis, build_basis, measure, orthonormalise
+from posterity_engine.model.cutpoints import cutpoint_names
 from posterity_engine.model.new_rows import NewRows
 from posterity_engine.model.parameters import Parameters
 from posterity_engine.model.request import FitRequest
@@ -28,7 +32,7 @@ from posterity_engine.priors.coefficients import (
     has_dist,
     joint_prior,
 )
-from posterity_engine.priors.hyperparameter import Hyperparameter, PositiveParameter
+from posterity_engine.priors.hyperparameter import Hyperparameter
 from posterity_engine.priors.prior import Prior
 from posterity_engine.tables.columns import Factor
 
@@ -58,6 +62,7 @@ class Model:
     response_scale: ResponseScale
     predictor_scale: PredictorScale
     layout: Layout
+    locations: list[Location]  # of the fitted rows, in each effect
     parameters: Parameters
     wanted_marginals: dict[str, list[int]]  # by effect, the places of the levels
     imputed_rows: NewRows | None
@@ -67,14 +72,42 @@ class Model:
     matched: dict[int, tuple[float, float]] | None = None  # `stand_ins` that suit these data
 
     @property
-    def hyperparameters(self) -> list[PositiveParameter]:
+    def hyperparameters(self) -> list[Hyperparameter]:
         """The family's."""
         return self.parameters.of_family
 
     @property
     def hyperparameter_slots(self) -> list[Hyperparameter | None]:
-        """In the layout's order. None stands for 1, where the family has no parameter or a column replaces it."""
-        return [*self.hyperparameters, *[None] * (not self.hyperparameters), *self.parameters.of_effects]
+        """In the layout's order. None stands for a constant of the family, or for 1 where it has no parameter."""
+        return [*self.hyperparameters, *[None] * len(self._constants), *self.parameters.of_effects]
+
+    @property
+    def _constants(self) -> tuple[float, ...]:
+        return self.family.constants or (1.0,) * (not self.hyperparameters)
+
+    @cached_property
+    def start_values(self) -> Floats:
+        """For each of the slots, its fixed value or one to start from."""
+        starts, own = self.parameters.starts, len(self.hyperparameters)
+        slots = zip(self.hyperparameter_slots, [*starts[:own], *self._constants, *starts[own:]], strict=True)
+        return np.array([start if each is None or each.fixed is None else each.fixed for each, start in slots])
+
+    @cached_property
+    def reported_hyperparameters(self) -> dict[int, Hyperparameter]:
+        """By slot."""
+        slots = enumerate(self.hyperparameter_slots)
+        return {place: each for place, each in slots if each and each.fixed is None and each.is_reported}
+
+    @cached_property
+    def reported_coefficients(self) -> dict[str, int]:
+        """The free ones, and the place of each among the `names`. Cutpoints come last, and share the intercept's."""
+        free = {self.names[j]: j for j in np.flatnonzero(self.is_free).tolist() if j or not self.family.is_ordinal}
+        return free | dict.fromkeys(cutpoint_names(self.family.levels), 0)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        response = self.response
+        return self.family.likelihood(self.link, (response.y, response.extra), response.is_censored is not None)
 
     @cached_property
     def names(self) -> list[str]:
@@ -112,21 +145,24 @@ class Model:
     @cached_property
     def basis(self) -> Basis:
         shift = np.array([p.arguments[0] if p and p.dist == "fixed" else 0.0 for p in self.parameters.coefficients])
-        directions, is_aliased = self._directions
+        directions, is_aliased = self.directions
         return build_basis(directions * self.predictor_scale.unit, is_aliased, self.is_free, shift, self.prior)
 
     @cached_property
-    def _directions(self) -> tuple[Floats, Mask]:
+    def directions(self) -> tuple[Floats, Mask]:
         return orthonormalise(self.rows, self.response.weight, self.geometry, self.is_free)
 
     @property
     def has_proper_prior(self) -> bool:
-        return not self.is_flat.any() and all(each.prior.dist != "flat" for each in self.hyperparameter_slots if each)
+        is_flat = self.is_flat.any() or any(echo["dist"] == "flat" for echo in self.parameters.cutpoint_echoes)
+        return not is_flat and all(
+            each.is_proper for each in (*self.hyperparameter_slots, *self.layout.effects) if each
+        )
 
     def aliasing(self, among: Mask | None = None) -> str | None:
         """In words, which of these coefficients (or of all) the data cannot tell apart."""
         directions, is_aliased = (
-            self._directions if among is None else orthonormalise(self.rows, self.response.weight, self.geometry, among)
+            self.directions if among is None else orthonormalise(self.rows, self.response.weight, self.geometry, among)
         )
         columns = np.flatnonzero(self.is_free if among is None else among)
         clauses = []
@@ -159,15 +195,18 @@ class Model:
             if isinstance(value, Factor)
         }
         counts = {"fitted": len(roles.fitted), "imputed": len(roles.imputed)}
+        censored = {} if self.response.is_censored is None else {"censored": int(self.response.is_censored.sum())}
         return {
             "formula": design.formula,
             "family": self.family.name,
             "link": self.link.name,
             "response": design.response.title,
             "success_level": self.response.success_level,
+            "response_levels": list(self.family.levels) or None,
             "factors": factors,
+            "effects": {each.name: each.as_json() for each in self.layout.effects if isinstance(each, Structured)},
             "groups": {
                 term.name: len(group.levels) for term, group in zip(design.groups, self.rows.groups, strict=True)
             },
-            "rows": {"total": roles.total, **counts, "dropped": roles.total - sum(counts.values())},
+            "rows": {"total": roles.total, **counts, "dropped": roles.total - sum(counts.values())} | censored,
         }

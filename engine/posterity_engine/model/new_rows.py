@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
+from posterity_engine.effects.effect import Location
+from posterity_engine.effects.layout import Layout
 from posterity_engine.errors import Notice, listed
 from posterity_engine.families.family import Family
 from posterity_engine.formula.design import Design, DesignRows
@@ -16,12 +18,18 @@ from posterity_engine.tables.columns import Selection
 @dataclass(frozen=True)
 class NewRows:
     design: DesignRows
+    locations: list[Location]
     extra: Floats
     notices: list[Notice]
 
 
 def read_new_rows(
-    design: Design, selection: Selection, family: Family, known_column: str | None, with_groups: bool = True
+    design: Design,
+    layout: Layout,
+    selection: Selection,
+    family: Family,
+    known_column: str | None,
+    with_groups: bool = True,
 ) -> NewRows:
     for name in design.covariate_columns(selection, with_groups):
         if (nulls := selection.nulls(name)).any():
@@ -29,9 +37,10 @@ def read_new_rows(
     evaluator = Evaluator(selection, {}, design.frozen, None)
     evaluator.ignores_groups = not with_groups
     rows = design.evaluate(evaluator)
+    locations = layout.locate(rows)
     known, extra = family.known_column, np.ones(selection.count)
     if known is None or not (known_column or design.response.is_call("cbind")):
-        return NewRows(rows, extra, [])
+        return NewRows(rows, locations, extra, [])
     extra *= (
         read_known_column(selection, family, known_column) if known_column and selection.has(known_column) else np.nan
     )
@@ -41,7 +50,7 @@ def read_new_rows(
         selection.refuse_unless(known.is_valid(extra), "invalid_trials", design.response.text, extra, known.requirement)
     unknown = np.isnan(extra)
     if not unknown.any():
-        return NewRows(rows, extra, [])
+        return NewRows(rows, locations, extra, [])
     extra[unknown] = known.for_new_rows
     needed = listed([known_column] if known_column else sorted(set(counts)))
     outcome = "is null" if np.isnan(known.for_new_rows) else f"takes them to be {known.for_new_rows:g}"
@@ -49,4 +58,4 @@ def read_new_rows(
         f"{unknown.sum()} rows to predict in `{selection.source}` do not give their "
         f"{needed}, so their `response` {outcome}. Their `expected` is not affected."
     )
-    return NewRows(rows, extra, [Notice(code=f"unknown_{known.field}", detail=detail)])
+    return NewRows(rows, locations, extra, [Notice(code=f"unknown_{known.field}", detail=detail)])

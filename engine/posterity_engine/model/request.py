@@ -14,7 +14,10 @@ class FitRequest:
     factors: dict[str, list[Any]] = field(default_factory=dict)
     trials: str | None = None
     se: str | None = None
+    censored: str | None = None
+    event: str | None = None
     weights: str | None = None
+    graphs: dict[str, Any] = field(default_factory=dict)
     missing: str = "error"
     priors: dict[str, Any] = field(default_factory=dict)
     default_priors: str = "weak"
@@ -32,6 +35,10 @@ class FitRequest:
         own = {each.name: request[each.name] for each in fields(cls) if each.name in request}
         own["mcmc"] = Settings(**own.get("mcmc", {}))
         return cls(**own, predict_groups=request.get("predict", {}).get("groups", cls.predict_groups))
+
+    def censoring_columns(self) -> dict[str, str]:
+        named = ("censored", self.censored), ("event", self.event)
+        return {name: column for name, column in named if column is not None}
 
     def known_columns(self) -> dict[str, str]:
         """The columns named by fields that belong to one family."""

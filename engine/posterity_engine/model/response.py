@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats
+from posterity_engine.compiled.arrays import Floats, Mask
 from posterity_engine.errors import InputError, listed, quoted
 from posterity_engine.families.family import Family, ResponseScale, is_count
-from posterity_engine.families.links import IDENTITY, Link
+from posterity_engine.families.links import IDENTITY, LOG, Link
+from posterity_engine.families.ordinal import MOST_CATEGORIES
 from posterity_engine.formula.evaluate import Evaluator
 from posterity_engine.formula.syntax import FormulaError, Node
 from posterity_engine.formula.transforms import mean_and_sd
@@ -23,6 +24,12 @@ class Response:
     extra: Floats  # the number that the family keeps beside each y
     weight: Floats
     success_level: str | None = None
+    levels: tuple[str, ...] = ()  # of an ordinal one
+    is_censored: Mask | None = None  # None if no row is
+
+    @property
+    def observed_count(self) -> float:
+        return float(self.weight.sum() if self.is_censored is None else self.weight @ ~self.is_censored)
 
     def scales(
         self, family: Family, link: Link, offset: Floats, has_known_sd: bool
@@ -34,6 +41,10 @@ class Response:
         response = ResponseScale(mean, sd or abs(mean) or 1.0)
         if link.unit is None:
             return response, PredictorScale(mean, response.spread)
+        if link is not LOG and not family.counts_successes:
+            typical = np.average(family.start_mean(self.y, self.extra, link), weights=self.weight, keepdims=True)
+            centre = link.apply(typical)[0] - np.average(offset, weights=self.weight)
+            return response, PredictorScale(float(centre), link.unit)
         exposure = self.weight * (self.extra if family.counts_successes else 1.0)
         total = np.array([max(exposure.sum(), 1.0)])
         pooled = family.start_mean(np.array([self.weight @ self.y]), total, link)
@@ -59,11 +70,21 @@ def read_known_column(selection: Selection, family: Family, column: str) -> Floa
     return values
 
 
+def read_censoring(selection: Selection, columns: dict[str, str]) -> Mask | None:
+    for field, column in columns.items():
+        values, meaning = selection.numbers(column), "censored" if field == "censored" else "observed"
+        requirement = f"1 (or true) where the response is {meaning}, and otherwise 0"
+        selection.refuse_unless((values == 0) | (values == 1), f"invalid_{field}", column, values, requirement)
+        if (is_censored := values == (field == "censored")).any():
+            return is_censored
+    return None
+
+
 def read_response(
-    node: Node, evaluator: Evaluator, family: Family, known_column: str | None, weight: Floats
+    node: Node, evaluator: Evaluator, family: Family, known_column: str | None, weight: Floats, is_censored: Mask | None
 ) -> Response:
-    selection, success_level = evaluator.selection, None
-    extra = read_known_column(selection, family, known_column) if known_column else None
+    selection, success_level, levels = evaluator.selection, None, tuple[str, ...]()
+    extra = known = read_known_column(selection, family, known_column) if known_column else None
     if node.is_call("cbind"):
         if not family.counts_successes or len(node.children) != 2 or known_column:
             reason = "cbind(successes, failures) takes two columns, needs the binomial family, and replaces `trials`."
@@ -72,6 +93,8 @@ def read_response(
         extra = y + failures
     elif family.counts_successes and evaluator.is_categorical(node) and not _is_boolean(node, evaluator):
         y, success_level = _two_levels(node, evaluator, known_column)
+    elif family.is_ordinal:
+        y, levels = _categories(node, evaluator)
     elif node.kind == "name" and node.value in evaluator.declared:
         detail = (
             f"The response {quoted(node.value)} is listed in `factors`, but the {family.name} family takes numbers."
@@ -85,7 +108,25 @@ def read_response(
     requirement = f"{family.support} for the {family.name} family"
     selection.refuse_unless(family.in_support(y, extra), "invalid_response", node.title, y, requirement)
     selection.refuse_unless(np.abs(y) < _LARGEST, "invalid_response", node.title, y, "below 1e100 in size")
-    return Response(np.require(y, requirements="W"), np.require(extra, requirements="W"), weight, success_level)
+    if is_censored is not None:
+        extra = np.where(is_censored, -1.0, 1.0) * (1.0 if known is None else known)
+    y, extra = (np.require(each, requirements="W") for each in (np.log(y) if family.is_logged else y, extra))
+    return Response(y, extra, weight, success_level, levels, is_censored)
+
+
+def _categories(node: Node, evaluator: Evaluator) -> tuple[Floats, tuple[str, ...]]:
+    """Numbers give their own order."""
+    column = node.children[0] if node.is_call("factor") or node.is_call("as.factor") else node
+    if column.kind != "name":
+        raise FormulaError(node.position, "An ordinal response is one column.")
+    factor, name = evaluator.ordered_factor(column), column.value
+    if evaluator.selection.kind(name) == "text" and name not in evaluator.declared:
+        detail = f"The order of {quoted(name)} is not given. List its levels in `factors`, from the lowest: "
+        raise InputError("unordered_response", f"{detail}they are {listed(factor.levels)}.", column=name)
+    if not 2 <= len(factor.levels) <= MOST_CATEGORIES:
+        detail = f"An ordinal response has 2 to {MOST_CATEGORIES} levels; {quoted(name)} has {len(factor.levels):,}."
+        raise InputError("invalid_response", detail, column=name)
+    return factor.codes.astype(float) + 1, tuple(factor.levels)
 
 
 def _is_boolean(node: Node, evaluator: Evaluator) -> bool:

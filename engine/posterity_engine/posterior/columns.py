@@ -12,7 +12,7 @@ from posterity_engine.control import Control
 from posterity_engine.posterior.marginal import quantile_key
 
 Columns = dict[str, np.ndarray]
-_NAME = re.compile(r"(?:([a-z_]+)\.)?(q(0\.\d+)|[a-z_]+)")
+_NAME = re.compile(r"(?:([a-z_]+)(?:\[(.*)\])?\.)?(q(0\.\d+)|[a-z_]+)", re.DOTALL)
 
 
 def summary_columns(
@@ -57,12 +57,16 @@ def as_table(columns: dict[str, Any]) -> pa.Table:
 
 
 def nest(table: pa.Table) -> dict[str, Any]:
-    """`fitted.mean` and `fitted.q0.5` become {"fitted": {"mean": [...], "quantiles": {"0.5": [...]}}}."""
+    """`fitted.mean` and `fitted.q0.5` become {"fitted": {"mean": [...], "quantiles": {"0.5": [...]}}}.
+
+    A level in brackets, as in `probabilities[low].mean`, is one more layer.
+    """
     nested: dict[str, Any] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         values = column.to_numpy() if pa.types.is_floating(column.type) else column.to_pylist()
-        group, statistic, probability = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
+        group, level, statistic, probability = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
         inside = nested.setdefault(group, {}) if group else nested
+        inside = inside if level is None else inside.setdefault(level, {})
         if probability:
             inside.setdefault("quantiles", {})[probability] = values
         else:

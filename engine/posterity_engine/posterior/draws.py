@@ -1,12 +1,14 @@
 """Joint draws of the coefficients, hyperparameters and effects, from a posterior of either kind."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from scipy import special
 
 from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.linalg.normal import SparseNormal
-from posterity_engine.linalg.symbolic import analyse
+from posterity_engine.linalg.rows import EffectRows
 from posterity_engine.posterior.mixture import warped
 from posterity_engine.posterior.posterior import ApproximatePosterior, Posterior, SampledPosterior
 
@@ -16,22 +18,22 @@ def draws_table(names: list[str], values: Floats, numbers: np.ndarray) -> pa.Tab
     return pa.Table.from_arrays([*(numbers + 1).astype(np.int32), *values], ["chain", "draw", *names])
 
 
-def joint_draws(posterior: Posterior, count: int, seed: int, places: Indices) -> tuple[Floats, np.ndarray]:
-    """The reported parameters and then these elements of u, as `draws_table` takes them.
+def joint_draws(posterior: Posterior, count: int, seed: int, effects: list[str]) -> tuple[Floats, np.ndarray]:
+    """The reported parameters and then the levels of these effects, as `draws_table` takes them.
 
     A sampled posterior gives the draws that it holds, whatever the `count`.
     """
-    size = posterior.transform.shape[1]
+    size, levels = posterior.transform.shape[1], [posterior.layout.level_rows(name, posterior.keys) for name in effects]
     if isinstance(posterior, SampledPosterior):
         values = posterior.reported.values(posterior.parameters, posterior.latent[:, :size])
-        return np.vstack([values, posterior.latent[:, size + places].T]), posterior.numbers
+        return np.vstack([values, *(posterior.effect_marginals(rows).draws.T for rows in levels)]), posterior.numbers
     assert isinstance(posterior, ApproximatePosterior)
     generator, weight = np.random.default_rng([seed, 4]), posterior.latent.weight
     point = np.searchsorted(np.cumsum(weight), (generator.permutation(count) + generator.random(count)) / count)
     point = np.minimum(point, len(weight) - 1)
     hyperparameters = _hyperparameters(posterior, point, generator)
-    coefficients, effects = _latent(posterior, point, places, generator)
-    return np.vstack([coefficients, hyperparameters, effects]), np.array([np.zeros(count, int), np.arange(count)])
+    coefficients, *of_effects = _latent(posterior, point, levels, generator)
+    return np.vstack([coefficients, hyperparameters, *of_effects]), np.array([np.zeros(count, int), np.arange(count)])
 
 
 def _hyperparameters(posterior: ApproximatePosterior, point: Indices, generator: np.random.Generator) -> Floats:
@@ -54,23 +56,24 @@ def _hyperparameters(posterior: ApproximatePosterior, point: Indices, generator:
 
 
 def _latent(
-    posterior: ApproximatePosterior, point: Indices, places: Indices, generator: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Each point's normal is the copula of the skewed marginals."""
-    latent, size, layout = posterior.latent, posterior.transform.shape[1], posterior.layout
-    free = np.flatnonzero(posterior.transform.any(axis=1))
-    marginals = posterior.coefficients.take(free), posterior.effect_marginals(places)
-    structure = analyse(layout.size, *layout.unkey(posterior.keys)).structure() if len(places) else None
-    coefficients, effects = np.empty((len(free), len(point))), np.empty((len(places), len(point)))
+    posterior: ApproximatePosterior, point: Indices, levels: list[EffectRows], generator: np.random.Generator
+) -> list[Floats]:
+    """The coefficients, then each effect. Each point's normal is the copula of the skewed marginals."""
+    latent, transform = posterior.latent, posterior.reported.transform
+    marginals = [posterior.coefficients, *map(posterior.effect_marginals, levels)]
+    structure = posterior.layout.analyse(posterior.keys).structure() if levels else None
+    found = [np.empty((each.mean.shape[1], len(point))) for each in marginals]
+    normal = latent._replace(local_widening=0 * latent.local_widening)
+    sds = [replace(posterior, latent=normal).effect_marginals(rows).sd + 1e-300 for rows in levels]
     [for_effects] = generator.spawn(1)  # so that asking for them changes no other draw
     for k in np.unique(point):
         chosen = np.flatnonzero(point == k)
-        whitened, loading = generator.standard_normal((size, len(chosen))), posterior.transform[free] @ latent.root[k].T
-        scores = loading @ whitened / np.linalg.norm(loading, axis=1, keepdims=True)
-        coefficients[:, chosen] = warped(marginals[0], k, scores)
+        x = latent.root[k].T @ generator.standard_normal((transform.shape[1], len(chosen)))
+        scores = [transform @ x / np.linalg.norm(transform @ latent.root[k].T, axis=1, keepdims=True)]
         if structure is not None:
-            loading = -latent.coupling[k, places] @ latent.root[k].T
-            own = SparseNormal(structure, latent.entries[k]).draw(for_effects, len(chosen))[places]
-            sd = np.sqrt(np.square(loading).sum(axis=1) + latent.covariance[k, places])
-            effects[:, chosen] = warped(marginals[1], k, (loading @ whitened + own) / sd[:, None])
-    return coefficients, effects
+            u = SparseNormal(structure, latent.entries[k]).draw(for_effects, len(chosen)) - latent.coupling[k] @ x
+            combined = (sum(v[:, None] * u[p] for p, v in zip(rows.place, rows.value, strict=True)) for rows in levels)
+            scores += [own / sd[k, :, None] for own, sd in zip(combined, sds, strict=True)]
+        for out, mixture, own in zip(found, marginals, scores, strict=True):
+            out[:, chosen] = warped(mixture, k, own)
+    return found

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import BLOCK, Matrix, MatrixIn, Stack, Vector, VectorIn
+from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Stack, Vector, VectorIn
 from posterity_engine.compiled.kernel import kernel
 from posterity_engine.linalg.dense import multiply
 from posterity_engine.linalg.rows import EffectRows, block_predictor, block_pull, block_variance
@@ -54,9 +54,15 @@ class Projection(NamedTuple):
     own_reach: Matrix  # for a fitted row, its third cumulant holds this many times its own site's `third`
 
 
+def project(
+    latent: Latent, design: Floats, effects: EffectRows, offset: Floats, values: Floats | None = None
+) -> Projection:
+    """Of offset + design' x + effects' u. With `values`, the effects have those at each point in turn."""
+    return _project(latent, design, effects, offset, effects.value[None] if values is None else values)
+
+
 @kernel
-def project(latent: Latent, design: MatrixIn, effects: EffectRows, offset: VectorIn) -> Projection:
-    """Of offset + design' x + effects' u."""
+def _project(latent: Latent, design: MatrixIn, effect_rows: EffectRows, offset: VectorIn, values: Stack) -> Projection:
     points, size, total, kept = len(latent.weight), len(design), len(offset), latent.third.shape[1]
     out = Mixture(latent.weight, np.empty((points, total)), np.empty((points, total)), np.zeros((points, total)))
     from_x, widened, own_reach = np.empty((points, total)), np.zeros((points, total)), np.empty((points, total))
@@ -64,6 +70,7 @@ def project(latent: Latent, design: MatrixIn, effects: EffectRows, offset: Vecto
     for start in range(0, total, BLOCK):
         count = min(BLOCK, total - start)
         for k in range(points):
+            effects = EffectRows(effect_rows.place, values[min(k, len(values) - 1)], effect_rows.pair)
             sd, skew, third = out.sd[k, start : start + count], out.skew[k, start:], latent.third[k]
             shared, reach, spread = from_x[k, start : start + count], own_reach[k, start:], scratch[1, :, :count]
             block_predictor(design, effects, offset, start, latent.mean[k], out.mean[k, start : start + count])
@@ -93,6 +100,6 @@ def project(latent: Latent, design: MatrixIn, effects: EffectRows, offset: Vecto
                         reach[i] += through**3
             for i in range(count):
                 variance = sd[i] + added[i] if sd[i] + added[i] > 0.0 else 0.0
-                sd[i] = math.sqrt(variance)
+                sd[i], reach[i] = math.sqrt(variance), min(reach[i], variance**3)
                 skew[i] = skew[i] / variance / sd[i] if variance > 0.0 else 0.0
     return Projection(out, from_x, widened, own_reach)

@@ -42,6 +42,28 @@ class Mixture(NamedTuple):
         mean = self.weight @ self.mean
         return mean, np.sqrt(self.weight @ (np.square(self.sd) + np.square(self.mean - mean)))
 
+    def smoothed(self) -> "Mixture":
+        """Draws together, and widens, components that are too far apart for their width. It keeps three moments."""
+        weight, variance = self.weight, np.square(self.sd)
+        away = self.mean - weight @ self.mean
+        between, least = weight @ np.square(away) + 1e-300, 2 * weight @ weight
+        kept = np.sqrt(np.minimum((between + weight @ variance) / (1 + least), between) / between)
+        third = (1 - kept**3) * (weight @ away**3) + 3 * (1 - kept) * (weight @ (away * variance))
+        sd = np.sqrt(variance + (1 - np.square(kept)) * between)
+        skew = np.where(kept < 1, (self.skew * self.sd**3 + third) / (sd**3 + 1e-300), self.skew)
+        return Mixture(weight, self.mean - (1 - kept) * away, sd, skew)
+
+    def nodes(self) -> Floats:
+        """(3, points, marginals): those of a Gauss-Hermite rule."""
+        return self.mean + math.sqrt(3) * np.array([-1.0, 0.0, 1.0])[:, None, None] * self.sd
+
+    def mapped(self, at_nodes: Floats) -> "Mixture":
+        """Through a rising function that is nearly quadratic across a component, and has these values at `nodes`."""
+        low, middle, high = at_nodes
+        slope, bend = (high - low) / math.sqrt(12), (high + low - 2 * middle) / 6
+        sd, skew = np.hypot(slope, math.sqrt(2) * bend), self.skew + 6 * bend / (slope + 1e-300)
+        return Mixture(self.weight, middle + bend, sd, skew)
+
     def quantiles(self, probabilities: list[float]) -> Floats:
         """(probabilities, marginals)."""
         return quantiles_at_scores(self, normal_scores(probabilities))

@@ -17,8 +17,8 @@ Entries = dict[str, dict[str, Any]]
 
 
 def describe_approximated(model: Model, posterior: ApproximatePosterior) -> Entries:
-    request, free = model.request, np.flatnonzero(model.is_free)
-    mixture = posterior.coefficients.take(free)
+    request, free = model.request, list(model.reported_coefficients.values())
+    mixture = posterior.coefficients.smoothed() if posterior.reported.cutpoints else posterior.coefficients
     (mean, sd), quantiles = mixture.moments(), mixture.quantiles(request.quantiles)
     entries, existing = [], np.broadcast_to(mixture.existing_moments(posterior.predictor_moments), len(free))
     for column, (j, curve) in enumerate(zip(free, curves_of(mixture), strict=True)):
@@ -40,7 +40,8 @@ def describe_approximated(model: Model, posterior: ApproximatePosterior) -> Entr
 
 def describe_drawn(model: Model, posterior: Posterior, draws: Floats, unheld: list[str]) -> Entries:
     """`draws` is (reported, chains, draws). The data leave a tail of each `unheld` coefficient to its prior."""
-    request, free, hyperparameters = model.request, np.flatnonzero(model.is_free), _free_hyperparameters(model)
+    request, free = model.request, list(model.reported_coefficients.values())
+    hyperparameters = _free_hyperparameters(model)
 
     def describe(values: Floats, sample: Sample, curve: Curve, moments: int) -> dict[str, Any]:
         [mean], [sd] = sample.moments()
@@ -75,12 +76,12 @@ def describe_fixed(model: Model) -> Entries:
         model.names[j]: {"value": float(model.basis.shift[j]), "prior": model.prior.echoes[j]}
         for j in np.flatnonzero(~model.is_free)
     }
-    fixed = (each for each in model.hyperparameter_slots if each and each.fixed)
+    fixed = (each for each in model.hyperparameter_slots if each and each.fixed is not None)
     return coefficients | {each.name: {"value": each.fixed, "prior": each.prior.as_json()} for each in fixed}
 
 
 def _free_hyperparameters(model: Model) -> list[Hyperparameter]:
-    return [each for each in model.hyperparameter_slots if each and each.fixed is None]
+    return list(model.reported_hyperparameters.values())
 
 
 def _moment_count(hyperparameter: Hyperparameter, power: int) -> int:
@@ -90,9 +91,10 @@ def _moment_count(hyperparameter: Hyperparameter, power: int) -> int:
 
 def _with_priors(model: Model, entries: list[dict[str, Any]]) -> Entries:
     """Under the keys `coefficients` and `hyperparameters`."""
-    free, described = np.flatnonzero(model.is_free), iter(entries)
+    free, described, cutpoints = model.reported_coefficients, iter(entries), model.parameters.cutpoint_echoes
+    echoes = [model.prior.echoes[j] for j in free.values()][: len(free) - len(cutpoints)] + cutpoints
     return {
-        "coefficients": {model.names[j]: next(described) | {"prior": model.prior.echoes[j]} for j in free},
+        "coefficients": {name: next(described) | {"prior": echo} for name, echo in zip(free, echoes, strict=True)},
         "hyperparameters": {
             each.name: next(described) | {"prior": each.prior.as_json()} for each in _free_hyperparameters(model)
         },

@@ -38,16 +38,18 @@ class Posterior:
 
     @cached_property
     def likelihood(self) -> Likelihood:
+        """Of a new observation, which is never censored."""
         return self.family.likelihood(self.link)
 
-    def marginals(self, design: Floats, effects: EffectRows, offset: Floats) -> Mixture | Sample:
-        """Of offset + design' x + effects' u."""
+    def marginals(
+        self, design: Floats, effects: EffectRows, offset: Floats, values: Floats | None = None
+    ) -> Mixture | Sample:
+        """Of offset + design' x + effects' u. With `values`, the effects have those at each point in turn."""
         raise NotImplementedError
 
-    def effect_marginals(self, places: Indices) -> Any:
-        """The `marginals` of these elements of u."""
-        count = len(places)
-        rows = EffectRows.none(count)._replace(place=places[None].copy(), value=np.ones((1, count)))
+    def effect_marginals(self, rows: EffectRows) -> Any:
+        """The `marginals` of these combinations of u."""
+        count = rows.place.shape[1]
         return self.marginals(np.zeros((self.transform.shape[1], count)), rows, np.zeros(count))
 
     def pieces(self, count: int) -> list[slice]:
@@ -58,11 +60,11 @@ class Posterior:
 @dataclass(frozen=True)
 class ApproximatePosterior(Posterior):
     latent: Latent
-    coefficients: Mixture
+    coefficients: Mixture  # the reported ones
     hyperparameters: dict[str, Curve]
 
-    def marginals(self, design: Floats, effects: EffectRows, offset: Floats) -> Mixture:
-        return project(self.latent, design, effects, offset).marginals
+    def marginals(self, design: Floats, effects: EffectRows, offset: Floats, values: Floats | None = None) -> Mixture:
+        return project(self.latent, design, effects, offset, values).marginals
 
     def pieces(self, count: int) -> list[slice]:
         return [slice(start, start + _PIECE) for start in range(0, count, _PIECE)]
@@ -80,8 +82,10 @@ class SampledPosterior(Posterior):
         shared = {each.name: getattr(other, each.name) for each in fields(Posterior) if each.name != "parameters"}
         return cls(**shared, parameters=parameters, latent=latent, numbers=numbers)
 
-    def marginals(self, design: Floats, effects: EffectRows, offset: Floats) -> Sample:
-        return Sample(predictors(self.latent, design, effects, offset))
+    def marginals(self, design: Floats, effects: EffectRows, offset: Floats, values: Floats | None = None) -> Sample:
+        return Sample(
+            predictors(self.latent, design, effects, offset, effects.value[None] if values is None else values)
+        )
 
     def pieces(self, count: int) -> list[slice]:
         return pieces_of(count, len(self.latent))

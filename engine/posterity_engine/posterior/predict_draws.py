@@ -9,11 +9,11 @@ from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import kernel
 from posterity_engine.families.callbacks import Likelihood
 from posterity_engine.posterior.columns import Columns, summary_columns
+from posterity_engine.posterior.fitted import is_dominated
 from posterity_engine.posterior.posterior import Posterior
 from posterity_engine.posterior.response_scale import FITTED_MEAN, FITTED_SD, NEW_MEAN, NEW_SD, NOISE_VARIANCE
 from posterity_engine.posterior.sample import Sample
 
-_LARGEST_COUNT_MEAN = 1e15  # NumPy draws no count from much more
 _FEWEST_TO_JUDGE = 200
 
 
@@ -51,7 +51,7 @@ def fitted_draws(posterior: Posterior, predictor: Sample, extra: Floats) -> tupl
     """With their `response_moments`. One that a single draw dominates, as under a wide log link, is not reported."""
     values, moments = _fitted_draws(posterior.likelihood, posterior.parameters, extra, predictor.draws)
     count = len(values)
-    if posterior.likelihood.bend and not posterior.family.counts_successes and count >= _FEWEST_TO_JUDGE:
+    if posterior.family.is_exponential(posterior.link) and count >= _FEWEST_TO_JUDGE:
         with np.errstate(all="ignore"):
             excess = values.max(axis=0) - moments[FITTED_MEAN]
             moments[np.ix_([FITTED_SD, NEW_SD], excess**2 > 0.5 * count * moments[FITTED_SD] ** 2)] = np.nan
@@ -77,14 +77,15 @@ def predicted_from_draws(
     fitted, moments = fitted_draws(posterior, behind[0], extra)
     expected = expected_summary("expected", posterior, behind[0], fitted, moments, probabilities)
     if behind[1] is not behind[0]:
-        fitted, moments = fitted_draws(posterior, behind[1], extra)
+        moments = fitted_draws(posterior, behind[1], extra)[1]
     family = posterior.family
-    means = np.minimum(fitted.draws, _LARGEST_COUNT_MEAN) if family.is_discrete else fitted.draws
-    new = Sample(family.draw(generator, means, extra, posterior.parameters.T[:, :, None]))
+    new = Sample(family.draw(generator, posterior.link, behind[1].draws, extra, posterior.parameters.T[:, :, None]))
     if family.is_discrete:
-        quantiles = new.ordered[:, np.ceil(np.array(probabilities) * len(means)).astype(int) - 1].T
+        quantiles = new.ordered[:, np.ceil(np.array(probabilities) * len(new.draws)).astype(int) - 1].T
     else:
         quantiles = new.quantiles(probabilities)
     existing = np.minimum(posterior.response_moments, behind[1].existing_moments(posterior.predictor_moments))
-    mean = np.where(np.isnan(extra), np.nan, moments[NEW_MEAN])
+    mean, count = np.where(np.isnan(extra), np.nan, moments[NEW_MEAN]), len(new.draws)
+    if is_dominated(np.full(count, 1 / count), posterior):
+        moments[NEW_SD] = np.nan
     return expected | summary_columns("response", mean, moments[NEW_SD], existing, probabilities, quantiles)

@@ -6,7 +6,9 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.effects.layout import Layout
+from posterity_engine.families.ordinal import cutpoint_offsets
 from posterity_engine.model.model import Model
+from posterity_engine.posterior.mixture import Mixture
 
 
 @dataclass(frozen=True)
@@ -19,25 +21,35 @@ class Reported:
     bounds: Floats  # (names, 2)
     places: Indices  # of the hyperparameters among the values
     layout: Layout
+    cutpoints: int  # how many of the coefficients, the last, are
 
     @classmethod
     def of(cls, model: Model) -> "Reported":
-        free, slots, basis = np.flatnonzero(model.is_free).tolist(), model.hyperparameter_slots, model.basis
-        places = {place: each for place, each in enumerate(slots) if each and each.fixed is None}
-        others = [each.name for each in places.values()]
-        taken = {*others, "chain", "draw"}
-        names = [f"`{name}`" if name in taken else name for name in (model.names[j] for j in free)] + others
+        coefficients, places, basis = model.reported_coefficients, model.reported_hyperparameters, model.basis
+        free, others = list(coefficients.values()), [each.name for each in places.values()]
+        taken, cutpoints = {*others, "chain", "draw"}, len(model.parameters.cutpoint_echoes)
+        names = [f"`{name}`" if name in taken else name for name in coefficients] + others
         bounds = [model.other_priors[j].support if j in model.other_priors else (-np.inf, np.inf) for j in free]
         bounds += [(each.lower, each.upper) for each in places.values()]
-        return cls(
-            names, basis.shift[free], basis.transform[free], np.array(bounds), np.array(list(places), int), model.layout
-        )
+        sign = np.repeat([1.0, -1.0], [len(free) - cutpoints, cutpoints])
+        shift, transform = sign * basis.shift[free], sign[:, None] * basis.transform[free]
+        return cls(names, shift, transform, np.array(bounds), np.array(list(places), int), model.layout, cutpoints)
 
     def values(self, parameters: Floats, x: Floats) -> Floats:
         """(names, draws)."""
         parameters = parameters.copy()
-        for effect, own in self.layout.split(parameters):
-            if effect.width > 2:
-                own[:, effect.width :] = effect.correlations(own)
-        values = np.vstack([self.shift[:, None] + self.transform @ x.T, parameters.T[self.places]])
+        for effect, own in self.layout.vines(parameters):
+            own[:, effect.width :] = effect.correlations(own)
+        coefficients = self.shift[:, None] + self.transform @ x.T
+        self._add_offsets(coefficients, parameters)
+        values = np.vstack([coefficients, parameters.T[self.places]])
         return np.clip(values, *self.bounds.T[..., None], out=values)  # against rounding
+
+    def with_cutpoints(self, marginals: Mixture, parameters: Floats) -> Mixture:
+        """From those of shift + transform x, which it changes, to the coefficients'."""
+        self._add_offsets(marginals.mean.T, parameters)
+        return marginals
+
+    def _add_offsets(self, coefficients: Floats, parameters: Floats) -> None:
+        if self.cutpoints:
+            coefficients[-self.cutpoints :] += cutpoint_offsets(parameters.T)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, VectorIn
+from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Stack, VectorIn
 from posterity_engine.compiled.intrinsics import invoke
 from posterity_engine.compiled.kernel import helper, kernel
 from posterity_engine.compiled.quadrature import (
@@ -18,7 +18,7 @@ from posterity_engine.compiled.quadrature import (
     probability_rule,
 )
 from posterity_engine.compiled.special import normal_cdf
-from posterity_engine.families.callbacks import Likelihood
+from posterity_engine.families.callbacks import Likelihood, bend_at
 from posterity_engine.posterior.mixture import Mixture, block_shapes, warp, warp_shape
 
 # The rows of `response_moments`.
@@ -31,21 +31,22 @@ class Support(NamedTuple):
 
 
 @kernel
-def fitted_at(likelihood: Likelihood, parameters: VectorIn, extra: VectorIn, eta: MatrixIn) -> Matrix:
-    """The fitted value at each predictor. `eta` is (any, rows)."""
-    out, unused = np.empty(eta.shape), np.empty((2, len(extra)))
-    for level in range(len(eta)):
-        invoke(likelihood.moments, (len(extra), extra, eta[level], parameters, out[level], unused[0], unused[1]))
+def moments_at(likelihood: Likelihood, parameters: MatrixIn, eta: MatrixIn) -> Stack:
+    """The fitted value, and one trial's mean and variance. `parameters` has one row, or as many as `eta`."""
+    out, ones = np.empty((3, *eta.shape)), np.ones(eta.shape[1])
+    for k in range(len(eta)):
+        own = parameters[min(k, len(parameters) - 1)]
+        invoke(likelihood.moments, (len(ones), ones, eta[k], own, out[0, k], out[1, k], out[2, k]))
     return out
 
 
 @kernel
 def response_moments(
-    likelihood: Likelihood, parameters: MatrixIn, extra: VectorIn, predictor: Mixture, cap: VectorIn
+    likelihood: Likelihood, parameters: MatrixIn, extra: VectorIn, predictor: Mixture, cap: VectorIn, shift: VectorIn
 ) -> Matrix:
     """Posterior moments by quadrature; NOISE_VARIANCE is the mean of var(Y | parameters).
 
-    Each predictor is held below its `cap`.
+    Each predictor is held below its `cap`, less its point's `shift`.
     """
     points, total = predictor.mean.shape
     out, shapes, work = np.zeros((5, total)), np.empty((2, points, BLOCK)), np.empty((11, BLOCK))
@@ -74,7 +75,7 @@ def response_moments(
             centre, sd, used = predictor.mean[k, start:], predictor.sd[k, start:], 0
             # Each row has the rule of its own width, so that its numbers do not depend on its neighbours.
             for i in range(count):
-                levels[i] = moment_level(max(sd[i] * likelihood.bend, abs(shapes[0, k, i])))
+                levels[i] = moment_level(max(sd[i] * likelihood.fitted_bend, abs(shapes[0, k, i])))
                 used |= 1 << levels[i]
             for level in range(RULE_COUNT):
                 first, last = nodes_of(level)
@@ -82,7 +83,9 @@ def response_moments(
                     for i in range(count):
                         weight[i] = predictor.weight[k] * WEIGHTS[node] if levels[i] == level else 0.0
                         z = NODES[node] if levels[i] == level else 0.0
-                        eta[i] = min(centre[i] + sd[i] * warp(z, shapes[0, k, i], shapes[1, k, i]), cap[start + i])
+                        eta[i] = min(
+                            centre[i] + sd[i] * warp(z, shapes[0, k, i], shapes[1, k, i]), cap[start + i] - shift[k]
+                        )
                     invoke(likelihood.moments, (count, known, eta, parameters[k], fitted, mean, variance))
                     _add_moments(fitted, fitted_origin, weight, count, sums[FITTED_MEAN], sums[FITTED_SD])
                     _add_moments(mean, new_origin, weight, count, sums[NEW_MEAN], sums[NEW_SD])
@@ -144,10 +147,12 @@ def new_quantiles(
             around[0], around[1], around[2] = centre - sd, centre, centre + sd
             invoke(likelihood.moments, (3, known, around, parameters[k], at_centre[0], at_centre[1], at_centre[2]))
             uncertainty, noise = 0.5 * (at_centre[1, 2] - at_centre[1, 0]), math.sqrt(at_centre[2, 1])
+            bend = bend_at(likelihood, parameters[k])
+            noise = min(noise, 5.0 / bend) if not likelihood.fitted_bend else noise  # a heavy tail has no sd
             typical += predictor.weight[k] * at_centre[1, 1]
             typical_sd += predictor.weight[k] * math.hypot(uncertainty, noise)
             # The CDF steps from 1 to 0 over the distance in which the mean moves by the noise's sd.
-            first, last = probability_rule(max(sd * likelihood.bend, uncertainty / (noise + 1e-300)))
+            first, last = probability_rule(max(sd * bend, uncertainty / (noise + 1e-300)))
             a, t = warp_shape(predictor.skew[k, i])
             for node in range(first, last):
                 point[count], weight[count] = k, predictor.weight[k] * WEIGHTS[node]

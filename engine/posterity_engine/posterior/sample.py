@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, VectorIn
+from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Stack, VectorIn
 from posterity_engine.compiled.kernel import kernel
 from posterity_engine.linalg.rows import EffectRows, block_predictor
 from posterity_engine.posterior.marginal import Curve, smooth_sample
@@ -73,10 +73,11 @@ def pieces_of(count: int, draws: int) -> list[slice]:
 
 
 @kernel
-def predictors(latent: MatrixIn, design: MatrixIn, effects: EffectRows, offset: VectorIn) -> Matrix:
+def predictors(latent: MatrixIn, design: MatrixIn, rows: EffectRows, offset: VectorIn, values: Stack) -> Matrix:
     """offset + design' x + effects' u, as (draws, rows)."""
     out = np.empty((len(latent), len(offset)))
     for k in range(len(latent)):
+        effects = EffectRows(rows.place, values[min(k, len(values) - 1)], rows.pair)
         for start in range(0, len(offset), BLOCK):
             block_predictor(design, effects, offset, start, latent[k], out[k, start : start + BLOCK])
     return out

@@ -1,6 +1,6 @@
 """A posterior as a table: one column with its arrays end to end, and JSON metadata with their shapes and all else."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import orjson
 import pyarrow as pa
 
 from posterity_engine.compiled.arrays import Floats
+from posterity_engine.effects import SIGNATURES
+from posterity_engine.effects.calls import called_effects
 from posterity_engine.effects.group import GroupEffect
 from posterity_engine.effects.layout import Layout
 from posterity_engine.errors import FitError
@@ -29,7 +31,7 @@ def to_table(posterior: Posterior) -> pa.Table:
     if isinstance(posterior, SampledPosterior):
         arrays += [posterior.latent, posterior.numbers]
     elif isinstance(posterior, ApproximatePosterior):
-        curves = [array for curve in posterior.hyperparameters.values() for array in curve]
+        curves = [array for name in reported.names[len(reported.shift) :] for array in posterior.hyperparameters[name]]
         arrays += [*posterior.latent, *posterior.coefficients, *curves]
     header = {
         "version": FORMAT_VERSION,
@@ -37,7 +39,8 @@ def to_table(posterior: Posterior) -> pa.Table:
         "design": posterior.design.as_json(),
         "family": posterior.family.name,
         "link": posterior.link.name,
-        "effects": [asdict(effect) for effect in posterior.layout.effects],
+        "levels": posterior.family.levels,
+        "groups": [asdict(effect) for effect in posterior.layout.effects if isinstance(effect, GroupEffect)],
         "leading": posterior.layout.leading,
         "names": reported.names,
         "moments": [posterior.predictor_moments, posterior.response_moments],
@@ -58,12 +61,16 @@ def from_table(table: pa.Table) -> Posterior:
     def take(count: int) -> list[Floats]:
         return [next(arrays) for _ in range(count)]
 
-    family = FAMILIES[header["family"]]
+    family = replace(FAMILIES[header["family"]], levels=tuple(header["levels"]))
+    design = Design(**header["design"], effects=SIGNATURES)
+    design.terms.has_intercept |= family.is_ordinal
     link = next(link for link in family.links if link.name == header["link"])
-    layout = Layout([GroupEffect(**effect) for effect in header["effects"]], header["leading"])
+    layout = Layout([*(GroupEffect(**each) for each in header["groups"]), *called_effects(design)], header["leading"])
     shift, transform, bounds, places, keys = take(5)
-    reported = Reported(header["names"], shift, transform, bounds, places.astype(np.intp), layout)
-    shared: list[Any] = [Design(**header["design"]), family, link, layout, reported, keys.astype(np.intp), *take(3)]
+    reported = Reported(
+        header["names"], shift, transform, bounds, places.astype(np.intp), layout, len(family.levels[1:])
+    )
+    shared: list[Any] = [design, family, link, layout, reported, keys.astype(np.intp), *take(3)]
     shared += header["moments"]
     if header["is_sampled"]:
         shared += [next(arrays), next(arrays).astype(np.intp)]

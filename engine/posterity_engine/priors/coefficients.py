@@ -13,7 +13,7 @@ from posterity_engine.formula.hierarchy import Monomial
 from posterity_engine.priors.prior import Prior, read_prior, refuse_prior
 
 # The sd of a weak prior, in units of the predictor per sd of the covariate.
-_WEAK_SLOPE, _WEAK_INTERCEPT = 2.5, 5.0
+_WEAK_SLOPE, WEAK_INTERCEPT = 2.5, 5.0
 LATENT_GAUSSIAN = ("normal", "flat", "fixed")
 _FLAT = {"dist": "flat"}
 _INLA_SLOPE = {"dist": "normal", "mean": 0.0, "precision": 0.001}
@@ -127,7 +127,7 @@ class _WeakDefaults:
     def prior(self, j: int) -> Prior:
         monomial, scale = self._monomials[j], self._scale
         if not monomial.powers:
-            return Prior("", "normal", (scale.centre, _WEAK_INTERCEPT * scale.unit), None, "weak")
+            return Prior("", "normal", (scale.centre, WEAK_INTERCEPT * scale.unit), None, "weak")
         # With nothing like an intercept, the slopes must carry the predictor to its centre as well.
         reach = scale.unit if self._has_level else math.hypot(scale.unit, scale.centre)
         return Prior("", "normal", (0.0, _WEAK_SLOPE * reach / max(monomial.size, self._spread[j])), None, "weak")

@@ -108,6 +108,7 @@ DISTRIBUTIONS = {
         {"mean": REAL, "sd": POSITIVE},
         _normal,
         sd=lambda mean, sd: sd,
+        bulk=lambda mean, sd: (mean, sd),
         log_mass_above_zero=lambda mean, sd: float(special.log_ndtr(mean / sd)),
     ),
     "student_t": Distribution(

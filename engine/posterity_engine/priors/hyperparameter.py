@@ -18,11 +18,12 @@ from posterity_engine.priors.prior import Prior, refuse_prior
 SD_QUANTITIES = {"sd": (1, False), "variance": (2, False), "precision": (-2, False), "log_precision": (-2, True)}
 OTHER_QUANTITIES = {None: (1, False), "log": (1, True)}
 _FAR = 100.0
+_CROWDED = np.geomspace(1e-13, 1, 3000)
 _AHEAD = 0.5 * np.arange(80)
 
 
 # A `law` is a hyperparameter as numbers, for kernels: its encoded prior, and then these. A power of 0 marks a
-# partial correlation, whose prior is a beta with the first argument as both shapes.
+# partial correlation, whose prior is a beta with the first argument as both shapes; NaN, a prior on the value itself.
 LOWER, UPPER, _POWER, _IS_LOG, _LEAST, _MOST, _LOG_MASS, LAW_LENGTH = range(4, 12)
 
 
@@ -53,6 +54,9 @@ def log_prior_at(law: Floats, t: Any) -> Any:
     """The density of `t`."""
     if law[_POWER] == 0.0:
         return law[1] * (_log_jacobian(law, t) - math.log(2.0)) - law[_LOG_MASS]
+    if math.isnan(law[_POWER]):
+        value = np.minimum(np.maximum(value_at(law, t), law[_LEAST]), law[_MOST])
+        return log_density(law, value) - law[_LOG_MASS] + _log_jacobian(law, t)
     log_value = np.log(value_at(law, t))
     return _log_density_of_log(law, log_value) - log_value + _log_jacobian(law, t)
 
@@ -66,6 +70,8 @@ class Hyperparameter:
     is_sd = False
     noise_power = 0.0
     fixed: float | None = None
+    is_reported = True
+    prior_powers = (math.inf, math.inf)
 
     def value(self, t: Any) -> Any:
         return value_at(self.law, t)
@@ -74,7 +80,7 @@ class Hyperparameter:
         """A `t` for this value, or just inside the prior's bounds if it lies beyond them."""
         if self.upper == math.inf:
             return math.log(max(value - self.lower, 0.01 * self.lower))
-        least = 0.01 if self.lower else 0.0
+        least = 0.01 if self.lower else 1e-300
         return float(special.logit(min(max((value - self.lower) / (self.upper - self.lower), least), 0.99)))
 
     def log_jacobian(self, t: Any) -> Any:
@@ -87,6 +93,11 @@ class Hyperparameter:
 
     def has_moment(self, power: float) -> bool:
         return True
+
+    @property
+    def is_proper(self) -> bool:
+        """Of its prior."""
+        return self.prior.dist != "flat" or self.upper < math.inf or not self.is_reported
 
     def prior_gain(self, t: float, direction: float) -> float:
         """How far the log prior still rises beyond `t`."""
@@ -106,9 +117,37 @@ class PartialCorrelation(Hyperparameter):
         self.law[[1, LOWER, UPPER, _LOG_MASS]] = shape, self.lower, self.upper, special.betaln(shape, shape)
 
 
+class BoundedParameter(Hyperparameter):
+    def __init__(self, parameter: Parameter, prior: Prior) -> None:
+        self.name, self.prior, (least, most) = parameter.name, prior, parameter.bounds
+        span = f"between {least:g} and {most:g}"
+        if prior.on or prior.dist == "pc":
+            refuse_prior(self.name, f"must be on the value itself, which is {span}: `on` and 'pc' do not apply.")
+        if prior.dist == "fixed":
+            self.fixed = prior.arguments[0]
+            if not (least < self.fixed < most or (parameter.may_be_fixed_at_bound and self.fixed in (least, most))):
+                refuse_prior(self.name, f"fixes it outside its range: it must be {span}.")
+        self.lower, self.upper = max(least, prior.support[0]), min(most, prior.support[1])
+        if self.lower >= self.upper:
+            refuse_prior(self.name, f"puts no weight {span}.")
+        inside = math.nextafter(self.lower, self.upper), math.nextafter(self.upper, self.lower)
+        self.law = np.array([*prior.encoded, self.lower, self.upper, math.nan, 0.0, *inside, 0.0])
+        if (self.lower, self.upper) != prior.support:
+            self.law[_LOG_MASS] = self._log_mass()
+
+    def _log_mass(self) -> float:
+        """Of the prior within the bounds, on nodes that crowd towards each of them and towards its peak."""
+        width, peak = self.upper - self.lower, self.prior.bulk[0]
+        near = [centre + side * width * _CROWDED for centre in (self.lower, self.upper, peak) for side in (1, -1)]
+        knots = np.unique(np.clip(near, self.lower, self.upper))
+        with np.errstate(all="ignore"):
+            heights = log_density(self.law, (knots[1:] + knots[:-1]) / 2) + np.log(np.diff(knots))
+        return float(np.logaddexp.reduce(heights[np.isfinite(heights)]))
+
+
 class PositiveParameter(Hyperparameter):
     def __init__(self, parameter: Parameter, prior: Prior, likelihood_powers: tuple[float, float]) -> None:
-        self.name = parameter.name
+        self.name, self.is_reported = parameter.name, parameter.is_reported
         self.is_sd = parameter.is_sd
         self.noise_power = parameter.noise_power
         self.prior = replace(prior, on=prior.on or "sd") if parameter.is_sd else prior
@@ -158,3 +197,11 @@ class PositiveParameter(Hyperparameter):
             far = _log_density_of_log(self.law, np.array([-_FAR, -_FAR - 1, _FAR, _FAR + 1]))
             lower, upper = np.where(np.isfinite(far[1::2]), far[::2] - far[1::2], math.inf)
         return math.inf if self.lower > 0 else float(lower), math.inf if self.upper < math.inf else float(upper)
+
+
+def under_prior(parameter: Parameter, prior: Prior, likelihood_powers: tuple[float, float]) -> Hyperparameter:
+    if parameter.vine:
+        return PartialCorrelation(parameter.name, prior, *parameter.vine)
+    if parameter.bounds[1] < math.inf:
+        return BoundedParameter(parameter, prior)
+    return PositiveParameter(parameter, prior, likelihood_powers)

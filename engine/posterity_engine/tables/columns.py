@@ -12,6 +12,7 @@ from posterity_engine.compiled.arrays import Floats, Indices, Mask
 from posterity_engine.errors import InputError, listed, quoted, row_name, suggestion
 
 _NUMBER = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$"
+_RESPELLED = re.compile(r"(?!-?[1-9]\d*$)" + _NUMBER).match
 # Digits with the marks that spreadsheets add: thousands separators, decimal commas, currency, percent, brackets.
 _DRESSED_NUMBER = r"^[\s'(+\-\x{2212}\p{Sc}]*\d[\d.,' \x{a0}\x{202f}\x{2019}]*([eE][+-]?\d+)?[\s\x{a0}%)\p{Sc}]*$"
 # Whole numbers written as text are taken for labels, unless there are more of them than this.
@@ -45,7 +46,8 @@ def sorted_factor(values: pa.ChunkedArray | pa.Array) -> Factor:
     """Numbers in numeric order, text in code-point order."""
     distinct = pc.unique(values).sort()
     codes = pc.index_in(values, distinct).to_numpy().astype(np.intp)
-    return Factor(codes, [label(value) for value in distinct.to_pylist()])
+    is_plain = pa.types.is_integer(distinct.type) or pa.types.is_string(distinct.type)
+    return Factor(codes, distinct.cast(pa.string()).to_pylist() if is_plain else list(map(label, distinct.to_pylist())))
 
 
 class Selection:
@@ -142,15 +144,18 @@ class Selection:
 
     def spelling(self, name: str, level: str) -> str:
         """How this column labels the level: a file's 1.0 or TRUE has been read as a number or a boolean."""
+        return self._spellings(name, [level])[0]
+
+    def _spellings(self, name: str, levels: list[str]) -> list[str]:
         if not self.has(name) or (kind := self.kind(name)) == "text":
-            return level
+            return levels
         if kind == "boolean":
-            return level.lower()
-        return label(float(level)) if re.match(_NUMBER, level) and not re.fullmatch(r"-?[1-9]\d*", level) else level
+            return [level.lower() for level in levels]
+        return [label(float(level)) if _RESPELLED(level) else level for level in levels]
 
     def recode(self, name: str, factor: Factor, levels: list[str], code: str, which: str) -> Factor:
         """The same values as codes into `levels`."""
-        spellings = [self.spelling(name, level) for level in levels]
+        spellings = self._spellings(name, levels)
         position = {spelling: index for index, spelling in enumerate(spellings)}
         for index, spelling in enumerate(spellings):
             if position[spelling] != index and spelling in factor.levels:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import orjson
 import pyarrow as pa
 from flask import Response, url_for
@@ -69,10 +68,9 @@ def _made(job: Row[Any], result: dict[str, Any], sizes: dict[str, int], width: i
         raise InputError("too_large", detail + " Lower `draws`." * (DRAWS not in sizes), field="draws")
     tables = service().store.tables
     posterior = from_table(tables.read(job.id, POSTERIOR))
-    places = np.concatenate([np.zeros(0, np.intp), *(posterior.layout.places[name] for name in effects)])
     levels = {name: tables.read(job.id, stored_as[name])["levels"].to_pylist() for name in effects}
     names = posterior.reported.names + [f"{name}[{level}]" for name in effects for level in levels[name]]
-    return draws_table(names, *joint_draws(posterior, count, result["seed"], places))
+    return draws_table(names, *joint_draws(posterior, count, result["seed"], effects))
 
 
 def _with_inert_names(table: pa.Table) -> pa.Table:

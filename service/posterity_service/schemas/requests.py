@@ -6,7 +6,7 @@ from marshmallow import Schema, ValidationError, fields, validate, validates_sch
 
 from posterity_engine import limits
 from posterity_engine.families import FAMILIES
-from posterity_engine.posterior.groups import GROUP_TREATMENTS
+from posterity_engine.posterior.predictor import GROUP_TREATMENTS
 from posterity_engine.priors.distributions import DISTRIBUTIONS
 from posterity_engine.priors.hyperparameter import SD_QUANTITIES
 from posterity_engine.priors.prior import DEFAULT_SETS
@@ -31,6 +31,18 @@ _PRIOR = {
         "dist": {"type": "string", "enum": list(DISTRIBUTIONS)},
         "on": {"type": "string", "enum": [*SD_QUANTITIES, "log"], "description": "Which quantity has this density."},
         **{name: {"type": "number"} for name in _PRIOR_PARAMETERS},
+    },
+}
+
+
+_NODE = {"oneOf": [{"type": "string"}, {"type": "number"}]}
+_GRAPH = {
+    "type": "object",
+    "required": ["edges"],
+    "additionalProperties": False,
+    "properties": {
+        "edges": {"type": "array", "items": {"type": "array", "items": _NODE, "minItems": 2, "maxItems": 2}},
+        "nodes": {"type": "array", "items": _NODE, "description": "Needed only for islands."},
     },
 }
 
@@ -104,6 +116,9 @@ class FitRequestSchema(Schema):
     )
     trials = fields.String(metadata=about("The column of binomial trials."))
     se = fields.String(metadata=about("The column of known residual sds, for the gaussian family."))
+    censored = fields.String(metadata=about("The column that is 1 where the response is right-censored, else 0."))
+    event = fields.String(metadata=about("In place of `censored`: the column that is 1 where it is observed."))
+    graphs = Container(dict, "Name to an undirected graph, for besag() and bym2().", _GRAPH)
     weights = fields.String(metadata=about("The column of frequency weights."))
     missing = fields.String(
         validate=Choice(["error", "drop"]),

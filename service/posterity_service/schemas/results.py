@@ -117,6 +117,11 @@ class PredictionsSchema(RowTableSchema):
     row = fields.List(fields.Integer(), metadata=about("For imputations: the place in `data`, from 1."))
     expected = fields.Nested(ColumnSummarySchema, metadata=about("As `fitted`."))
     response = fields.Nested(ColumnSummarySchema, metadata=about("A new observation."))
+    probabilities = fields.Dict(
+        keys=fields.String(),
+        values=fields.Nested(ColumnSummarySchema),
+        metadata=about("For the ordinal family: of each category, in order."),
+    )
 
 
 class CriteriaSchema(Schema):
@@ -144,9 +149,11 @@ class ModelSchema(Schema):
     link = fields.String(required=True)
     response = fields.String(required=True)
     success_level = fields.String(required=True, allow_none=True)
+    response_levels = fields.List(fields.String(), required=True, allow_none=True, metadata=about("If it is ordinal."))
+    effects = _named(fields.Dict(), "Each smooth, temporal or spatial effect's `type`, `series` and settings.")
     factors = _named(fields.Nested(FactorSchema), "Each factor among the terms.")
     groups = _named(fields.Integer(), "The number of levels of each grouping.")
-    rows = _named(fields.Integer(), "The counts total, fitted, imputed and dropped.")
+    rows = _named(fields.Integer(), "The counts total, fitted, imputed and dropped; and censored, if any are.")
 
 
 class ResultSchema(Schema):

@@ -1,0 +1,77 @@
+"""An ordinal response's cutpoints: their priors, and the intercept and gaps that stand for them in the engine."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.compiled.special import LOG_SQRT_2PI
+from posterity_engine.errors import InputError, quoted
+from posterity_engine.families.family import Family, Parameter
+from posterity_engine.families.links import Link
+from posterity_engine.families.ordinal import cutpoint_constants, weighted_shares
+from posterity_engine.model.response import Response
+from posterity_engine.priors.coefficients import WEAK_INTERCEPT, PredictorScale
+from posterity_engine.priors.prior import Prior, refuse_prior
+
+CUTPOINTS = "cutpoints"
+
+
+def cutpoint_names(levels: tuple[str, ...]) -> list[str]:
+    return [f"cutpoint[{k}]" for k in range(1, len(levels))]
+
+
+@dataclass(frozen=True)
+class Cutpoints:
+    family: Family  # with the gaps as its parameters
+    intercept: Prior | None  # None for the weak default
+    echoes: list[dict[str, Any]]
+
+
+def choose_cutpoints(
+    family: Family, link: Link, response: Response, stated: dict[str, Prior], default_set: str, scale: PredictorScale
+) -> Cutpoints:
+    names, counts = cutpoint_names(response.levels), np.bincount(response.y.astype(int) - 1, response.weight)
+    counts = np.pad(counts, (0, len(response.levels) - len(counts)))
+    # Their mean then has the weak prior of an intercept.
+    default = Prior("", "normal", (-scale.centre, WEAK_INTERCEPT * scale.unit * math.sqrt(len(names))), None, "weak")
+    default = default if default_set == "weak" else Prior(CUTPOINTS, "flat", (), None, default_set)
+    priors = [stated.get(name) or stated.get(CUTPOINTS) or default for name in names]
+    for prior in priors:
+        if prior.dist not in ("normal", "flat") or prior.on:
+            refuse_prior(prior.key, "is for cutpoints, which take a normal or a flat prior.")
+    means, sds = np.array([prior.arguments or (0.0, math.inf) for prior in priors]).T
+    for end in (0, -1):
+        if not counts[end] and sds[end] == math.inf:
+            detail = f"No row is {quoted(response.levels[end])}, so a flat prior on {quoted(names[end])} is improper."
+            raise InputError("improper_posterior", f"{detail} State a normal one, or leave that level out.")
+    precisions, is_centred = sds**-2, all(prior.source == "weak" for prior in priors)
+    intercept = Prior(CUTPOINTS, "flat", (), None, priors[0].source)
+    if precisions.any():
+        arguments = -float(weighted_shares(precisions) @ means), float(precisions.sum() ** -0.5)
+        intercept = replace(intercept, dist="normal", arguments=arguments)
+    starts = np.diff(link.apply(np.cumsum(counts + 0.5)[:-1] / (counts + 0.5).sum()))
+    gap = Parameter("", lambda _: {"weak": {"dist": "flat"}}, lambda *_: (0.0, math.inf), is_reported=False)
+    gaps = (replace(gap, name=f"{b} - {a}", start=start) for a, b, start in zip(names, names[1:], starts, strict=False))
+    constants = cutpoint_constants(precisions, means, _log_constant(means, sds) if precisions.all() else 0.0)
+    return Cutpoints(
+        replace(family, parameters=tuple(gaps), levels=response.levels, constants=constants),
+        None if is_centred else intercept,
+        [prior.as_json() | ({"centred": True} if is_centred else {}) for prior in priors],
+    )
+
+
+def _log_constant(means: Floats, sds: Floats) -> float:
+    """Of the gaps' prior: what the intercept's leaves of the normals' constants, over the chance of their order."""
+    normals = -np.log(sds).sum() - 0.5 * math.log((sds**-2).sum()) - (len(sds) - 1) * LOG_SQRT_2PI
+    if np.ptp(means) == np.ptp(sds) == 0:
+        return float(normals + math.lgamma(len(sds) + 1))
+    knots, in_order = np.unique(means[:, None] + sds[:, None] * np.linspace(-30, 30, 3001)), 1.0
+    for mean, sd in zip(means, sds, strict=True):
+        scores = (knots - mean) / sd
+        mass = np.where(scores[1:] < 0, np.diff(special.ndtr(scores)), -np.diff(special.ndtr(-scores))) * in_order
+        in_order = np.cumsum(mass) - mass / 2
+    return float(normals - math.log(mass.sum() + 1e-300))
