@@ -24,10 +24,12 @@ _EXPLORING_WORK, _KEPT_WORK = 2e8, 3e7
 _MOST_EXPLORED, _MOST_KEPT = 1024, 128
 # A posterior whose sds are all below this is nearly normal, and the latent field nearly linear across it.
 _NARROW = 0.1
+# One that is nearly so makes do with fewer points, and a looser fit, where this much work would not pay for them all.
+_NEARLY_NARROW, _NEARLY_NARROW_WORK = 0.35, 1e9
 # Below the first efficiency the copula gives way to a population, if one is affordable; below the second it is wrong.
 _GOOD_EFFICIENCY, _LEAST_EFFICIENCY, _ROUGH_EFFICIENCY = 0.88, 0.8, 0.4
 # Before each further round, the efficiency at which more points would no longer move the curves.
-_EFFICIENT_ENOUGH = (0.985, 0.96, _GOOD_EFFICIENCY)
+_EFFICIENT_ENOUGH, _THRIFTY_ENOUGH = (0.985, 0.96, _GOOD_EFFICIENCY), (0.94, 0.94, _GOOD_EFFICIENCY)
 _THIN_RIDGE = 0.3  # below this efficiency even a population has been seen to miss part of the posterior
 _EVOLVING_WORK, _FEWEST_EVOLVED, _MOST_EVOLVED, _ENOUGH_EFFECTIVE = 1.5e9, 768, 2048, 1000
 _KNOTS = np.linspace(-4.5, 4.5, 37)
@@ -113,14 +115,16 @@ def _around(conditional: Conditional, summit: Summit, for_evidence: bool, good_e
     curves = [Curve.normalised(t, np.exp(density - density.max())) for t, density in profiles(conditional, summit)]
     proposal, dimension = Proposal(curves, summit.covariance / np.outer(summit.sd, summit.sd)), len(curves)
     is_narrow = summit.sd.max() < _NARROW
-    inflation = 1.0 if is_narrow else 1 + 0.35 / math.sqrt(dimension)
 
     fewest = _power_of_two((4 if is_narrow else 32) * dimension - 1)
-    kept = fewest if is_narrow else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
+    affordable = max(_power_of_two(_NEARLY_NARROW_WORK / conditional.work), _power_of_two(8 * dimension - 1))
+    is_thrifty = summit.sd.max() < _NEARLY_NARROW and affordable < fewest
+    kept = min(fewest, affordable) if is_narrow or is_thrifty else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
+    inflation = 1.0 if is_narrow or is_thrifty else 1 + 0.35 / math.sqrt(dimension)
     explored = _power_of_two(min(_EXPLORING_WORK / conditional.work, _MOST_EXPLORED * (dimension // 4 + 1)))
     explored = max(explored // (1 + 3 * for_evidence), 2 * kept)
     best = last = _round(conditional, summit, proposal, kept, inflation, keep=True)
-    for enough in _EFFICIENT_ENOUGH:
+    for enough in _THRIFTY_ENOUGH if is_thrifty else _EFFICIENT_ENOUGH:
         if best.efficiency > enough:
             break
         best = _round(conditional, summit, best.corrected, explored, inflation, keep=False)

@@ -22,7 +22,8 @@ def share_skew(problem: Problem, parts: Indices, latent: Latent, k: int, q: Gaus
     variance = latent.covariance[:, : len(parts)] + 1e-300
     sizes = np.array([np.log(variance[:, parts == part]).mean(axis=1) for part in range(len(factors))]).T
     # A narrower effect is smoother, so more rows are neighbours.
-    factors = np.where(factors > 1, 1 + (factors - 1) * np.exp(np.minimum(sizes[k] - sizes, 2)), factors)[:, parts]
+    factors = np.where(factors > 1, 1 + (factors - 1) * np.exp(np.minimum(sizes[k] - sizes, 2)), factors)
+    factors = factors.take(parts, axis=1)
     squared_skew, pairs = np.square(latent.local_third) * variance**3, 2 - 2 / (1 + latent.local_widening)
     single_rows, lesser = squared_skew - pairs, np.minimum(factors, 1)
     gains = (factors * squared_skew - lesser * single_rows - pairs).sum(axis=1) / 12

@@ -16,6 +16,7 @@ from posterity_engine.inla.points import Start
 _WIDEST_SD, _LONGEST_STEP, _LONGEST_STRIDE = 1.5, 1.5, 0.6
 _MOST_STRIDES, _SUBDIVISIONS = 200, 24
 _CHEAP = 50_000  # points of less work than this are evaluated several strides ahead
+_COSTLY = 2e7
 _APART = 2.0
 # A profile follows the other coordinates' regression on its own only this many sds out: a plateau lies straight on.
 _FOLLOWED_SDS = 2.5
@@ -150,7 +151,7 @@ def profiles(conditional: Conditional, summit: Summit) -> list[tuple[Floats, Flo
     """
     sd, free = summit.sd, conditional.free
     found = [{0.0: summit.log_posterior} for _ in free]
-    stride = np.minimum(np.where(sd < 0.05, 2.5, 1.4) * sd, _LONGEST_STRIDE)
+    stride = np.minimum(np.where(sd < (0.05 if conditional.work < _COSTLY else 0.25), 2.5, 1.4) * sd, _LONGEST_STRIDE)
     sides = [(j, direction * stride[j]) for j in range(len(free)) for direction in (1, -1)]
     ahead = 4 if conditional.work < _CHEAP else 1
     for _ in range(_MOST_STRIDES // ahead):
@@ -179,7 +180,7 @@ def profiles(conditional: Conditional, summit: Summit) -> list[tuple[Floats, Flo
 
 def _followed(offset: float, sd: float) -> float:
     """A narrow posterior is normal, and its regression holds all the way."""
-    return offset if sd < 0.1 else max(-_FOLLOWED_SDS * sd, min(_FOLLOWED_SDS * sd, offset))
+    return offset if sd < 0.25 else max(-_FOLLOWED_SDS * sd, min(_FOLLOWED_SDS * sd, offset))
 
 
 def _interpolated(conditional: Conditional, j: int, summit: Summit, found: dict[float, float]) -> tuple[Floats, Floats]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Integers, Vector
 from posterity_engine.compiled.kernel import allocating, helper, inlined, spliced
-from posterity_engine.linalg.dense import invert_cholesky, log_diagonal, multiply
-from posterity_engine.linalg.symbolic import Structure, place_among
+from posterity_engine.linalg.dense import copy, invert_cholesky, log_diagonal, multiply
+from posterity_engine.linalg.symbolic import Structure, locate
 
 
 class Factor(NamedTuple):
@@ -37,28 +37,6 @@ def _sign(index: int, size: int) -> float:
     return 1.0 if index < size else -1.0
 
 
-@inlined
-def _locate(
-    first: Integers, row_start: Integers, rows: Integers, panel: Integers, t: int, at: int, stop: int, places: Integers
-) -> int:
-    """For rows[at:stop], where each one's row starts in supernode t, less t's first column.
-
-    Returns the end of those that are t's own columns.
-    """
-    width, base, own_stop = first[t + 1] - first[t], panel[t] - first[t], at
-    searched = row_start[t] + width
-    for k in range(at, stop):
-        down = rows[k] - first[t]
-        if down < width:
-            own_stop = k + 1
-        else:
-            if rows[searched] != rows[k]:
-                searched = place_among(rows, searched, row_start[t + 1], rows[k])
-            down, searched = searched - row_start[t], searched + 1
-        places[k - at] = base + down * width
-    return own_stop
-
-
 @helper
 def factorise(structure: Structure, entries: Floats, factor: Factor) -> float:
     """L S L' = the matrix with these entries and its constraints. Returns log det L, or NaN if it is not definite."""
@@ -69,7 +47,7 @@ def factorise(structure: Structure, entries: Floats, factor: Factor) -> float:
         values[position[entry]] = entries[entry]
     for entry in range(len(structure.constraint_values)):
         values[position[len(entries) + entry]] = structure.constraint_values[entry]
-    log_determinant, product = 0.0, 1.0
+    log_determinant, product, pairs = 0.0, 1.0, structure.pairs
     for s in range(len(first) - 1):
         width, at, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
         if width > 1:
@@ -84,8 +62,15 @@ def factorise(structure: Structure, entries: Floats, factor: Factor) -> float:
             log_determinant, product = log_determinant - math.log(product), 1.0
         for k in range(at, stop):
             values[base + k] *= sign * inverse
+        if stop - row_start[s] <= structure.tallest_mapped:
+            for m in range(at, stop):
+                column, value = values[base + m : base + stop], sign * values[base + m]
+                for k in range(len(column)):
+                    values[pairs[k]] -= value * column[k]
+                pairs = pairs[len(column) :]
+            continue
         while at < stop:
-            own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+            own_stop = locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
             for k in range(at, stop):
                 target, value = places[k - at], sign * values[base + k]
                 for m in range(at, min(k + 1, own_stop)):
@@ -110,20 +95,20 @@ def _factorise_panel(structure: Structure, s: int, factor: Factor) -> float:
         _copy(block, 0, values, panel[s] + width * width, below.size)
     top = at
     while at < stop:
-        own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+        own_stop = locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
         update = _matrix(block, 0, stop - at, own_stop - at)
         multiply(below[at - top :], False, below[at - top : own_stop - top], True, 0.0, update)
         for k in range(stop - at):
-            for m in range(min(k + 1, own_stop - at)):
-                values[places[k] + rows[at + m]] -= update[k, m]
+            place, columns = places[k], rows[at : min(at + k + 1, own_stop)]
+            for m in range(len(columns)):
+                values[np.uint64(place + columns[m])] -= update[k, m]
         at = own_stop
     return -log_diagonal(diagonal)
 
 
 @helper
 def _copy(source: Floats, start: int, target: Floats, to: int, count: int) -> None:
-    for k in range(count):
-        target[to + k] = source[start + k]
+    copy(source[start : start + count], target[to:])
 
 
 @allocating
@@ -138,17 +123,9 @@ def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: b
         s = step if is_forward else 2 * supernodes - 1 - step
         width, at, stop = first[s + 1] - first[s], row_start[s] + first[s + 1] - first[s], row_start[s + 1]
         if width == 1:
-            j, base, inverse = order[first[s]], panel[s] - row_start[s], values[panel[s]]
-            for c in range(count if is_forward else 0):
-                right[j, c] *= inverse
-            for c in range(count if forward and not is_forward and j >= structure.size else 0):
-                right[j, c] = -right[j, c]
-            for k in range(at, stop):
-                target, source = (order[rows[k]], j) if is_forward else (j, order[rows[k]])
-                for c in range(count):
-                    right[target, c] -= values[base + k] * right[source, c]
-            for c in range(0 if is_forward else count):
-                right[j, c] *= inverse
+            j, column = order[first[s]], values[panel[s] + 1 : panel[s + 1]]
+            scale = values[panel[s]] * (_sign(j, structure.size) if is_forward and backward else 1.0)
+            _solve_column(right, j, order, rows[at:stop], column, values[panel[s]], scale, is_forward)
             continue
         diagonal, below = (
             _matrix(values, panel[s], width, width),
@@ -168,6 +145,35 @@ def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: b
             for k in range(at, stop):
                 for c in range(count):
                     right[order[rows[k]], c] -= others[k - at, c]
+
+
+@spliced
+def _solve_column(
+    right: Floats, j: int, order: Integers, rows: Integers, below: Floats, inverse: float, scale: float, is_forward: bool
+) -> None:
+    """Loops over a few right sides would spend their time starting, so those go four at a time."""
+    grouped = right.shape[1] // 4 * 4
+    for c in range(0, grouped, 4):
+        own = right[j, c:]
+        a, b, d, e = own[0], own[1], own[2], own[3]
+        for k in range(len(rows)):
+            other, factor = right[np.uint64(order[np.uint64(rows[k])]), c:], below[k]
+            if is_forward:
+                factor *= inverse
+                other[0], other[1] = other[0] - factor * a, other[1] - factor * b
+                other[2], other[3] = other[2] - factor * d, other[3] - factor * e
+            else:
+                a, b, d, e = a - factor * other[0], b - factor * other[1], d - factor * other[2], e - factor * other[3]
+        own[0], own[1], own[2], own[3] = a * scale, b * scale, d * scale, e * scale
+    for c in range(grouped, right.shape[1]):
+        value = right[j, c]
+        for k in range(len(rows)):
+            place = np.uint64(order[np.uint64(rows[k])])
+            if is_forward:
+                right[place, c] -= below[k] * (value * inverse)
+            else:
+                value -= below[k] * right[place, c]
+        right[j, c] = value * scale
 
 
 @spliced
@@ -214,6 +220,7 @@ def select_inverse(structure: Structure, factor: Factor, entries: Floats) -> Non
     """
     order, first, owner, row_start, rows, panel, position = structure[:7]
     values, places, pulled = factor
+    mapped = len(structure.pairs)
     for s in range(len(first) - 2, -1, -1):
         if first[s + 1] - first[s] > 1:
             _invert_panel(structure, s, factor)
@@ -222,8 +229,18 @@ def select_inverse(structure: Structure, factor: Factor, entries: Floats) -> Non
         for k in range(stop - top):
             pulled[k] = 0.0
         at = top
+        if stop - row_start[s] <= structure.tallest_mapped:
+            at, mapped = stop, mapped - (stop - top) * (stop - top + 1) // 2
+            pairs = structure.pairs[mapped:]
+            for m in range(top, stop):
+                column, later, total = values[base + m : base + stop], pulled[m - top :], 0.0
+                value, own = column[0], later[0]
+                for k in range(len(column)):
+                    total += values[pairs[k]] * column[k]
+                    later[k] += values[pairs[k]] * value
+                later[0], pairs = own + total, pairs[len(column) :]
         while at < stop:
-            own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+            own_stop = locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
             for k in range(at, stop):
                 source, value, total = places[k - at], values[base + k], 0.0
                 for m in range(at, min(k, own_stop)):
@@ -254,12 +271,15 @@ def _invert_panel(structure: Structure, s: int, factor: Factor) -> None:
         below[:] = 0.0
         at = top
         while at < stop:  # S is gathered one target's columns at a time, and never whole
-            own_stop = _locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+            own_stop = locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
             count, here = own_stop - at, at - top
             strip = _matrix(block, width * width + height * width, stop - at, count)
             for k in range(stop - at):
-                for m in range(count):
-                    strip[k, m] = values[places[k] + rows[at + m]] if m <= k else values[places[m] + rows[at + k]]
+                place, columns = places[k], rows[at : min(at + k + 1, own_stop)]
+                for m in range(len(columns)):
+                    strip[k, m] = values[np.uint64(place + columns[m])]
+                for m in range(k if k < count else 0):
+                    strip[m, k] = strip[k, m]
             multiply(strip, False, scaled[here : here + count], False, 1.0, below[here:])
             if own_stop < stop:
                 multiply(strip[count:], True, scaled[here + count :], False, 1.0, below[here : here + count])

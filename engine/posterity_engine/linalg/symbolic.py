@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import IntegerMatrix, Integers, Vector
-from posterity_engine.compiled.kernel import allocating, helper, kernel
+from posterity_engine.compiled.arrays import IntegerMatrix, Integers, Positions, Vector
+from posterity_engine.compiled.kernel import allocating, helper, inlined, kernel
 from posterity_engine.linalg.constraints import Constraints
 
 # Narrower runs of columns go one at a time, where BLAS would spend its time starting. Wider ones are cut into panels.
 NARROWEST_PANEL, WIDEST_PANEL = 8, 128
 _MOST_PADDING = 0.2
+_TALLEST_MAPPED, _MOST_MAPPED = 48, 2**25
 # Below this many multiplications for each entry of the matrix, a better ordering cannot repay the search for it.
 _WORTH_REORDERING = 100
 _WORTH_REORDERING_IF_DENSE, _THIN_ENTRIES = 6e8, 4
@@ -36,11 +37,14 @@ class Structure(NamedTuple):
     size: int
     constraint_values: Vector
     ties: IntegerMatrix  # L's entries in the multipliers' rows, by column: the two indices, and the position
+    # Single columns that are no taller than this have, one after another, the position of each pair of their rows.
+    tallest_mapped: int
+    pairs: Positions
 
     @classmethod
     def none(cls) -> "Structure":
         empty, zero = np.zeros(0, np.int64), np.zeros(1, np.int64)
-        return cls(empty, zero, empty, zero, empty, zero, empty, 1, 1, 0, np.zeros(0), np.zeros((0, 3), np.int64))
+        return cls(empty, zero, empty, zero, empty, zero, empty, 1, 1, 0, np.zeros(0), np.zeros((0, 3), np.int64), 0, np.zeros(0, np.uint32))
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,11 @@ class Analysis:
     def structure(self) -> Structure:
         size = len(self.order) - self.constraints.total
         laid_out = _lay_out(self.order, size, self.parent, self.counts, self.low, self.high)
-        structure = laid_out._replace(constraint_values=self.constraints.value)
+        heights = np.bincount(np.diff(laid_out.row_start)[np.diff(laid_out.first) == 1], minlength=1)[:_TALLEST_MAPPED]
+        totals = np.cumsum(heights * np.arange(len(heights)) * np.arange(-1, len(heights) - 1) // 2)
+        tallest = int(np.searchsorted(totals, _MOST_MAPPED * (laid_out.panel[-1] < 2**32), "right")) - 1
+        pairs = _mapped_pairs(laid_out, tallest, totals[tallest])
+        structure = laid_out._replace(constraint_values=self.constraints.value, tallest_mapped=tallest, pairs=pairs)
         return structure._replace(ties=_ties(structure)) if self.constraints.total else structure
 
 
@@ -230,12 +238,50 @@ def _supernodes(order: Integers, unknowns: int, parent: Integers, counts: Intege
 
 
 @helper
-def place_among(rows: Integers, start: int, stop: int, row: int) -> int:
+def _place_among(rows: Integers, start: int, stop: int, row: int) -> int:
     """Where `row` is in the sorted rows[start:stop]."""
     while start < stop:
         middle = (start + stop) >> 1
         start, stop = (middle + 1, stop) if rows[middle] < row else (start, middle)
     return start
+
+
+@inlined
+def locate(
+    first: Integers, row_start: Integers, rows: Integers, panel: Integers, t: int, at: int, stop: int, places: Integers
+) -> int:
+    """For rows[at:stop], where each one's row starts in supernode t, less t's first column.
+
+    Returns the end of those that are t's own columns.
+    """
+    width, base, own_stop = first[t + 1] - first[t], panel[t] - first[t], at
+    searched = row_start[t] + width
+    for k in range(at, stop):
+        down = rows[k] - first[t]
+        if down < width:
+            own_stop = k + 1
+        else:
+            if rows[searched] != rows[k]:
+                searched = _place_among(rows, searched, row_start[t + 1], rows[k])
+            down, searched = searched - row_start[t], searched + 1
+        places[k - at] = base + down * width
+    return own_stop
+
+
+@kernel
+def _mapped_pairs(structure: Structure, tallest: int, count: int) -> Positions:
+    """Searching for them takes several times as long as the arithmetic, so it is done once."""
+    first, owner, row_start, rows, panel = structure[1:6]
+    pairs, places, filled = np.empty(count, np.uint32), np.empty(structure.tallest, np.int64), 0
+    for s in range(len(first) - 1):
+        at, stop = row_start[s] + 1, row_start[s + 1]
+        while first[s + 1] - first[s] == 1 and stop - row_start[s] <= tallest and at < stop:
+            own_stop = locate(first, row_start, rows, panel, owner[rows[at]], at, stop, places)
+            for m in range(at, own_stop):
+                for k in range(m, stop):
+                    pairs[filled], filled = places[k - at] + rows[m], filled + 1
+            at = own_stop
+    return pairs
 
 
 @kernel
@@ -264,9 +310,9 @@ def _lay_out(
     position = np.empty(len(low), np.int64)
     for entry in range(len(low)):
         s = owner[low[entry]]
-        down = place_among(rows, row_start[s], row_start[s + 1], high[entry]) - row_start[s]
+        down = _place_among(rows, row_start[s], row_start[s + 1], high[entry]) - row_start[s]
         position[entry] = panel[s] + down * (first[s + 1] - first[s]) + low[entry] - first[s]
-    no_values, no_ties = np.zeros(0), np.zeros((0, 3), np.int64)
+    rest = np.zeros(0), np.zeros((0, 3), np.int64), 0, np.zeros(0, np.uint32)
     return Structure(
-        order, first, owner, row_start, rows, panel, position, tallest, widest, unknowns, no_values, no_ties
+        order, first, owner, row_start, rows, panel, position, tallest, widest, unknowns, *rest
     )
