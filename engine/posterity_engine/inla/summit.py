@@ -15,7 +15,7 @@ from posterity_engine.inla.points import Start
 
 _WIDEST_SD, _LONGEST_STEP, _LONGEST_STRIDE = 1.5, 1.5, 0.6
 _MOST_STRIDES, _SUBDIVISIONS = 200, 24
-_CHEAP = 50_000  # points of less work than this are evaluated several strides ahead
+_CHEAP = 400_000  # points of less work than this are evaluated several strides ahead
 _COSTLY = 2e7
 _APART = 2.0
 # A profile follows the other coordinates' regression on its own only this many sds out: a plateau lies straight on.
