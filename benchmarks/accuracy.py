@@ -1,6 +1,6 @@
 """The check behind `auto`, on simulated models with long MCMC runs as the truth.
 
-Usage: make accuracy, or benchmarks/accuracy.py [FIRST_SEED [MODELS]]. The check's limits were set on seeds below 3000.
+Usage: make accuracy, or benchmarks/accuracy.py [FIRST_SEED [MODELS]]. The check's limits were set on seeds below 6000.
 """
 
 import multiprocessing
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
 def judge(seed: int) -> Outcome | None:
     """None if the truth has not converged."""
-    request = grid.simulate(seed)
+    structure, request = grid.simulate(seed)
     found = fit(**request, method="inla")
     is_kept = found["diagnostics"]["approximation"]["reliable"]
     if is_kept:
@@ -42,11 +42,11 @@ def judge(seed: int) -> Outcome | None:
             break
     if not truth["diagnostics"]["converged"]:
         return None
-    kinds = f"{request['family']}, {request['link']}", f"groups: {grid.STRUCTURES[seed % len(grid.STRUCTURES)]}"
+    kinds = f"{request['family']}, {request['link']}", structure
     return Outcome(seed, kinds, is_kept, misses, found["observations"]["flag"].count("unreliable"))
 
 
-def main(first: int = 3000, count: int = 360) -> int:
+def main(first: int = 6000, count: int = 400) -> int:
     with multiprocessing.Pool() as pool:
         outcomes = list(filter(None, pool.map(judge, range(first, first + count), 1)))
     tally = Counter(

@@ -13,6 +13,23 @@ INVERSE_LINKS = {
     "cloglog": lambda eta: -np.expm1(-np.exp(eta)),
 }
 PARAMETERS = {"gaussian": "sigma", "gamma": "shape", "negative_binomial": "size"}
+PARAMETERS |= {"beta": "phi", "lognormal": "sigma", "weibull": "shape"}
+ONE_PARAMETER_OR_NONE = [*PARAMETERS, "poisson", "binomial"]
+TYPICAL = {
+    "gaussian": [0.5],
+    "beta": [12.0],
+    "student_t": [0.5, 4.0],
+    "lognormal": [0.5],
+    "zero_inflated_poisson": [0.25],
+    "zero_inflated_negative_binomial": [3.0, 0.25],
+    "ordinal": [-0.8, 0.5, 1.6],
+}
+
+
+def observe(generator, family, link, eta, trials=1):
+    """Under typical parameters."""
+    found = observation(family, link, eta, TYPICAL.get(family, [2.0]), trials).rvs(random_state=generator)
+    return np.clip(found, 1e-12, 1 - 1e-12) if family == "beta" else found.astype(float)
 
 
 def distribution(family, mean, parameter=None, trials=1):
@@ -27,6 +44,71 @@ def distribution(family, mean, parameter=None, trials=1):
             return stats.nbinom(parameter, parameter / (parameter + mean))
         case "binomial":
             return stats.binom(trials, mean)
+        case "beta":
+            return stats.beta(mean * parameter, (1 - mean) * parameter)
+        case "student_t":
+            return stats.t(parameter[1], mean, parameter[0])
+        case "lognormal":
+            return stats.lognorm(parameter, scale=np.exp(mean))
+        case "weibull":
+            return stats.weibull_min(parameter, scale=mean)
+        case "zero_inflated_poisson":
+            return ZeroInflated(stats.poisson(mean), parameter)
+        case "zero_inflated_negative_binomial":
+            return ZeroInflated(distribution("negative_binomial", mean, parameter[0]), parameter[1])
+
+
+def observation(family, link, eta, parameters, trials=1):
+    """`parameters` is a sequence; for ordinal, of the cutpoints."""
+    if family == "ordinal":
+        return Ordered(np.array([INVERSE_LINKS[link](cutpoint - eta) for cutpoint in parameters]))
+    return distribution(family, INVERSE_LINKS[link](eta), parameters[0] if len(parameters) == 1 else parameters, trials)
+
+
+@dataclass
+class ZeroInflated:
+    count: object
+    chance: float
+    dist = stats.poisson
+
+    def logpmf(self, y):
+        return np.logaddexp(
+            np.where(y == 0, np.log(self.chance), -np.inf), np.log1p(-self.chance) + self.count.logpmf(y)
+        )
+
+    def cdf(self, y):
+        return self.chance * (y >= 0) + (1 - self.chance) * self.count.cdf(y)
+
+    def mean(self):
+        return (1 - self.chance) * self.count.mean()
+
+    def var(self):
+        return (1 - self.chance) * (self.count.var() + self.count.mean() ** 2) - self.mean() ** 2
+
+    def rvs(self, random_state):
+        counts = self.count.rvs(random_state=random_state)
+        return counts * (random_state.random(counts.shape) > self.chance)
+
+
+@dataclass
+class Ordered:
+    below: np.ndarray  # (cutpoints, ...)
+    dist = stats.poisson
+
+    def logpmf(self, y):
+        return np.log(self.cdf(y) - self.cdf(y - 1))
+
+    def cdf(self, y):
+        return sum((y == k + 1) * below for k, below in enumerate(self.below)) + (y > len(self.below))
+
+    def mean(self):
+        return 1 + (1 - self.below).sum(axis=0)
+
+    def var(self):
+        return 1 + sum((2 * k + 3) * (1 - below) for k, below in enumerate(self.below)) - self.mean() ** 2
+
+    def rvs(self, random_state):
+        return 1 + (self.below < random_state.random(self.below.shape[1:])).sum(axis=0)
 
 
 def log_density(frozen, y):
@@ -71,10 +153,11 @@ class Glm:
         }
 
     def fitted(self, draws):
-        return INVERSE_LINKS[self.link](draws[:, : self.x.shape[1]] @ self.x.T)
+        return self.observation(draws).mean() / (self.trials if self.family == "binomial" else 1)
 
     def observation(self, draws):
-        return distribution(self.family, self.fitted(draws), np.exp(draws[:, -1:]), self.trials)
+        mean = INVERSE_LINKS[self.link](draws[:, : self.x.shape[1]] @ self.x.T)
+        return distribution(self.family, mean, np.exp(draws[:, -1:]), self.trials)
 
     def log_likelihood(self, draws):
         return log_density(self.observation(draws), self.y).sum(axis=1)

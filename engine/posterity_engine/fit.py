@@ -91,8 +91,8 @@ def fit(model: Model) -> Fit:
 def _answer(model: Model, watch: _Stopwatch, choice: dict[str, Any]) -> Answer:
     """By the method that the request and the check call for. `choice` gets the check, and any reason to fall back."""
     method, control, approximation = model.request.method, model.control, None
-    if method == "auto" and model.other_priors:
-        names = [model.names[j] for j in model.other_priors]
+    names = [model.names[j] for j in model.other_priors] + [f"cutpoint[{k}]" for k in model.parameters.other_cutpoints]
+    if method == "auto" and names:
         choice["fallback_reason"] = f"the prior on {listed(names, 5)} is not normal"
     elif method != "mcmc":
         try:

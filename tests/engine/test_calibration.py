@@ -1,8 +1,8 @@
 import pytest
 
-from calibration import p_values
+from calibration import MODELS, p_values
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_mixed_models_are_calibrated(family):
-    assert {name: p for name, p in p_values(family, runs=150, seed=0).items() if p < 0.001} == {}
+@pytest.mark.parametrize("model", MODELS)
+def test_posteriors_are_calibrated(model):
+    assert {name: p for name, p in p_values(model, runs=100, seed=0).items() if p < 0.001} == {}

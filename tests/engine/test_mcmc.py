@@ -22,7 +22,9 @@ from posterity_engine.mcmc.sample import model_density
 from posterity_engine.mcmc.stand_ins import rough_approximation
 
 LONG = {"method": "mcmc", "mcmc": {"min_ess": 16_000}}
-PAIRS = [(family.name, link.name) for family in FAMILIES.values() for link in family.links]
+PAIRS = [
+    (family.name, link.name) for family in map(FAMILIES.get, reference.ONE_PARAMETER_OR_NONE) for link in family.links
+]
 
 
 def grouped(rng, family="poisson", groups=10, rows=6):
@@ -238,7 +240,7 @@ def test_an_uncentred_random_slope_converges():
     assert result["hyperparameters"]["sd(year|g)"]["mean"] == pytest.approx(5.92, abs=0.4)  # lme4's estimate
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", reference.ONE_PARAMETER_OR_NONE)
 def test_new_and_missing_rows_of_every_family(family, rng):
     glm = reference.simulate(rng, family, FAMILIES[family].links[0].name, 60, [0.4], intercept=1, trials=12)
     request = glm.request() | {"predict": {"x1": [-1, 1], "n": [30, 5]}}

@@ -176,10 +176,14 @@ def test_groups_are_conditioned_on_set_to_zero_or_integrated_out(data, family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_predicts_its_fitted_rows_from_a_stored_posterior(data, family):
-    data["y"] = data["count"] > 2 if family == "binomial" else data["count"] + (family == "gamma")
+    count = data["count"]
+    special_cases = {"binomial": count > 2, "beta": (count + 1) / (count + 5), "ordinal": count.clip(1, 4)}
+    data["y"] = special_cases.get(family, count + (not FAMILIES[family].is_discrete))
     outcome = fit_model(model(data, "y ~ x + offset(0.1 * z) + (x | a) + (1 | b)", family=family))
     stored = from_table(to_table(outcome.posterior))
-    rows = read_new_rows(stored.design, Selection(table(data), "data", np.array([40, 7])), stored.family, None)
+    rows = read_new_rows(
+        stored.design, stored.layout, Selection(table(data), "data", np.array([40, 7])), stored.family, None
+    )
     for name, values in predict(stored, rows, [0.025, 0.5, 0.975], Control()).items():
         if name.startswith("expected"):
             assert_allclose(

@@ -13,13 +13,14 @@ from posterity_engine.model.new_rows import read_new_rows
 from posterity_engine.posterior.predict import predict
 from posterity_engine.posterior.stored import from_table, to_table
 from posterity_engine.tables.columns import Selection
+from reference import observe
 
 FORMULA = "y ~ poly(x, 2) + scale(log(z)) * f + offset(0.1 * log(E))"
 
 
 def simulate(family, rng, rows=60):
     x, z, exposure = rng.normal(size=rows), rng.uniform(1, 9, rows), rng.uniform(1, 3, rows)
-    y = FAMILIES[family].draw(rng, 1 / (1 + np.exp(-0.5 * x)), np.ones(rows), np.array([2.0]))
+    y = observe(rng, family, FAMILIES[family].links[0].name, 0.25 * x)
     return {"y": y, "x": x, "z": z, "f": np.resize(["a", "b"], rows), "E": exposure}
 
 
@@ -138,7 +139,7 @@ def test_a_stored_posterior_predicts_without_its_data(family, rng):
     data, new = simulate(family, rng), simulate(family, rng, 5)
     outcome = fit_model(model(data, FORMULA, family=family, predict=new))
     stored = from_table(to_table(outcome.posterior))
-    rows = read_new_rows(stored.design, Selection(table(new), "data"), stored.family, None)
+    rows = read_new_rows(stored.design, stored.layout, Selection(table(new), "data"), stored.family, None)
     for name, values in predict(stored, rows, [0.025, 0.5, 0.975], Control()).items():
         assert_array_equal(values, outcome.tables["predictions"][name])
 

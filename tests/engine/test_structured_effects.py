@@ -57,13 +57,18 @@ def build(kind, rng):
             name, covariance = kind[:3], SD**2 * truth.cyclic(int(kind[2]), 50, seen, t)
             return Case(f"{name}(t, cyclic = true, period = 50)", covariance, {"t": t}, {f"sd({name}(t))": SD})
         case "rw2":
-            return Case("rw2(t)", SD**2 * truth.rw2(seen, t), {"t": t}, {"sd(rw2(t))": SD}, [t - np.unique(seen).mean()])
+            return Case(
+                "rw2(t)", SD**2 * truth.rw2(seen, t), {"t": t}, {"sd(rw2(t))": SD}, [t - np.unique(seen).mean()]
+            )
         case "rw2 by":
             g, line = g % 3, t - np.unique(seen).mean()
             covariance, flat = SD**2 * truth.rw2(seen, t) * same(g), [line * (g == k) for k in range(3)]
             return Case("rw2(t, by = g)", covariance, {"t": t, "g": g}, {"sd(rw2(t))": SD}, flat)
         case "rw2 uneven":
-            covariance, line = SD**2 * truth.continuous_rw2(uneven[:ROWS], uneven), uneven - np.unique(uneven[:ROWS]).mean()
+            covariance, line = (
+                SD**2 * truth.continuous_rw2(uneven[:ROWS], uneven),
+                uneven - np.unique(uneven[:ROWS]).mean(),
+            )
             return Case("rw2(t)", covariance, {"t": uneven}, {"sd(rw2(t))": SD}, [line], 0.01)
         case "ar1":
             return Case("ar1(t)", SD**2 * truth.ar1(-0.6, t), {"t": t}, {"sd(ar1(t))": SD, "rho(ar1(t))": -0.6})
@@ -95,7 +100,10 @@ KINDS += ["s by", "besag", "bym2 by", "space and time", "several levels"]
 
 def posed(case, rng):
     y = truth.draw(rng, case.covariance[:ROWS, :ROWS] + SIGMA**2 * np.eye(ROWS))
-    priors = {name: fixed(value) for name, value in case.priors.items()} | {"sigma": fixed(SIGMA), "Intercept": normal(0, 2)}
+    priors = {name: fixed(value) for name, value in case.priors.items()} | {
+        "sigma": fixed(SIGMA),
+        "Intercept": normal(0, 2),
+    }
     return {
         "columns": {name: values[:ROWS] for name, values in case.columns.items()} | {"y": y / y.std(ddof=1)},
         "formula": f"y ~ {case.terms}",
@@ -138,7 +146,9 @@ def test_a_stored_fit_predicts_and_draws(kind, rng):
     built = model(**posed(build(kind, rng), rng))
     outcome = fit_model(built)
     stored = from_table(to_table(outcome.posterior))
-    rows = read_new_rows(stored.design, stored.layout, built.predict_rows.design.evaluator.selection, stored.family, None)
+    rows = read_new_rows(
+        stored.design, stored.layout, built.predict_rows.design.evaluator.selection, stored.family, None
+    )
     for name, values in predict(stored, rows, built.request.quantiles, built.control).items():
         assert_allclose(values, outcome.tables["predictions"][name], rtol=1e-9, atol=1e-12)
     for name, table in outcome.effects.items():
@@ -186,7 +196,9 @@ def test_a_long_second_order_walk_keeps_its_digits(length, rng):
     """On a straight line, where the penalty is stiffest, it agrees with the same data on a coarse index."""
     t = np.arange(length)
     y, priors = t / length + rng.normal(size=length), {"sd(rw2(t))": {"dist": "exponential", "rate": 1}}
-    fine, coarse = (fit({"y": y, "t": each}, "y ~ rw2(t)", priors=priors, method="inla") for each in (t, t // (length // 200)))
+    fine, coarse = (
+        fit({"y": y, "t": each}, "y ~ rw2(t)", priors=priors, method="inla") for each in (t, t // (length // 200))
+    )
     got, want = (numbers(each["hyperparameters"]["sd(rw2(t))"]) for each in (fine, coarse))
     assert_allclose(got, want, atol=0.1 * want[1])
     assert [each["code"] for each in fine["warnings"]] == ["coarse_knots"] * (length > 10_000)

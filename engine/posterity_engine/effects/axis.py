@@ -39,7 +39,9 @@ class Axis:
         selection = evaluator.selection
         if self.scale == "label":
             found = selection.factor(node.value)
-            return selection.recode(node.value, found, self.labels, "undeclared_level", "its levels").codes.astype(float)
+            return selection.recode(node.value, found, self.labels, "undeclared_level", "its levels").codes.astype(
+                float
+            )
         return evaluator.numbers(node) if self.scale == "number" else calendar.read_days(selection, node.value)
 
     def on_scale(self, raw: Floats) -> Floats:

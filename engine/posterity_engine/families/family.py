@@ -106,7 +106,7 @@ class Family:
     is_ordinal: bool = False
     levels: tuple[str, ...] = ()
     constants: tuple[float, ...] = ()  # they follow the parameters
-    joint_prior: Compiled | None = None  # (parameters) -> a term of their log prior that joins them
+    joint_prior: Compiled | None = None  # (parameters, room) -> a term of their log prior that joins them
     is_log_concave: Callable[[Link], bool] = lambda link: True  # in the predictor
     _loops: dict[tuple[str, bool], list[Compiled]] = field(default_factory=dict, compare=False, repr=False)
 

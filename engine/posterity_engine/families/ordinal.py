@@ -11,7 +11,7 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Pointer
 from posterity_engine.compiled.elementary import expm1, log
-from posterity_engine.compiled.intrinsics import ROOM, stack_room
+from posterity_engine.compiled.intrinsics import ROOM
 from posterity_engine.compiled.kernel import callback, inlined, inlined_as
 from posterity_engine.families.callbacks import Formulas
 from posterity_engine.families.family import Family
@@ -66,8 +66,9 @@ def _settle(parameters: Floats, room: Floats) -> Setting:
     return room, count
 
 
-def _joint_prior(parameters: Pointer) -> float:
-    offsets, count = _settle(parameters, stack_room())
+def _joint_prior(parameters: Pointer, room: Pointer) -> float:
+    """It leaves the offset of cutpoint k in room[k]."""
+    offsets, count = _settle(parameters, room)
     total = parameters[(1 + _END) * count]
     for k in range(count):
         distance = offsets[k + 1] - parameters[(1 + _MEANS) * count + k]

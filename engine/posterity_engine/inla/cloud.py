@@ -119,7 +119,11 @@ def _around(conditional: Conditional, summit: Summit, for_evidence: bool, good_e
     fewest = _power_of_two((4 if is_narrow else 32) * dimension - 1)
     affordable = max(_power_of_two(_NEARLY_NARROW_WORK / conditional.work), _power_of_two(8 * dimension - 1))
     is_thrifty = summit.sd.max() < _NEARLY_NARROW and affordable < fewest
-    kept = min(fewest, affordable) if is_narrow or is_thrifty else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
+    kept = (
+        min(fewest, affordable)
+        if is_narrow or is_thrifty
+        else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
+    )
     inflation = 1.0 if is_narrow or is_thrifty else 1 + 0.35 / math.sqrt(dimension)
     explored = _power_of_two(min(_EXPLORING_WORK / conditional.work, _MOST_EXPLORED * (dimension // 4 + 1)))
     explored = max(explored // (1 + 3 * for_evidence), 2 * kept)

@@ -249,7 +249,7 @@ def predictor(problem: Problem, latent: VectorIn) -> Vector:
 def total_log_constant(problem: Problem, parameters: Floats) -> float:
     """With the family's joint prior, if it has one."""
     joint_prior, values = problem.likelihood.joint_prior, np.empty(BLOCK)
-    total = invoke(joint_prior, (parameters,)) if joint_prior else 0.0
+    total = invoke(joint_prior, (parameters, values)) if joint_prior else 0.0
     for start in range(0, len(problem.y), BLOCK):
         weight = problem.weight[start : start + BLOCK]
         y, extra = problem.y[start:], problem.extra[start:]

@@ -149,7 +149,14 @@ def solve_sparse(structure: Structure, factor: Factor, right: Floats, forward: b
 
 @spliced
 def _solve_column(
-    right: Floats, j: int, order: Integers, rows: Integers, below: Floats, inverse: float, scale: float, is_forward: bool
+    right: Floats,
+    j: int,
+    order: Integers,
+    rows: Integers,
+    below: Floats,
+    inverse: float,
+    scale: float,
+    is_forward: bool,
 ) -> None:
     """Loops over a few right sides would spend their time starting, so those go four at a time."""
     grouped = right.shape[1] // 4 * 4

@@ -44,7 +44,22 @@ class Structure(NamedTuple):
     @classmethod
     def none(cls) -> "Structure":
         empty, zero = np.zeros(0, np.int64), np.zeros(1, np.int64)
-        return cls(empty, zero, empty, zero, empty, zero, empty, 1, 1, 0, np.zeros(0), np.zeros((0, 3), np.int64), 0, np.zeros(0, np.uint32))
+        return cls(
+            empty,
+            zero,
+            empty,
+            zero,
+            empty,
+            zero,
+            empty,
+            1,
+            1,
+            0,
+            np.zeros(0),
+            np.zeros((0, 3), np.int64),
+            0,
+            np.zeros(0, np.uint32),
+        )
 
 
 @dataclass(frozen=True)
@@ -313,6 +328,4 @@ def _lay_out(
         down = _place_among(rows, row_start[s], row_start[s + 1], high[entry]) - row_start[s]
         position[entry] = panel[s] + down * (first[s + 1] - first[s]) + low[entry] - first[s]
     rest = np.zeros(0), np.zeros((0, 3), np.int64), 0, np.zeros(0, np.uint32)
-    return Structure(
-        order, first, owner, row_start, rows, panel, position, tallest, widest, unknowns, *rest
-    )
+    return Structure(order, first, owner, row_start, rows, panel, position, tallest, widest, unknowns, *rest)

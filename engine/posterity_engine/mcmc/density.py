@@ -6,7 +6,6 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import BLOCK, Floats
 from posterity_engine.compiled.intrinsics import PACKED_WORDS
-from posterity_engine.compiled.special import LOG_SQRT_2PI
 from posterity_engine.inla.conditional import Conditional
 from posterity_engine.inla.data_alone import DataAlone
 from posterity_engine.inla.lattice import Lattice
@@ -14,7 +13,7 @@ from posterity_engine.inla.points import Points
 from posterity_engine.inla.problem import Expansion
 from posterity_engine.linalg.sparse import empty_factor
 from posterity_engine.mcmc.guide import build_guide
-from posterity_engine.mcmc.other_priors import other_priors
+from posterity_engine.mcmc.other_priors import log_stand_in_constant, other_priors
 from posterity_engine.mcmc.stretches import find_stretches
 from posterity_engine.mcmc.transport import CALLBACKS, Frame, pack_frame
 from posterity_engine.model.model import Model
@@ -48,18 +47,18 @@ class ModelDensity:
         self.settle_work *= bool(conditional.free) or is_exact
         by_row = 4 + size / 3 + 3 * len(problem.effects.place)
         self.density_work = 250 + size**2 + 2 * structure.panel[-1] + effects * (15 + 2 * size) + rows * by_row
-        self.density_work += 150 * len(model.other_priors)
+        self.density_work += 150 * len(others.table)
 
         # The density leaves out the constants of x's normal prior, and has each stand-in's divided out.
         log_roots = np.log(problem.prior_root[problem.prior_root > 0]).sum()
-        self.log_constant = float(log_roots + sum(np.log(sd) + LOG_SQRT_2PI for _, sd in model.stand_ins.values()))
+        self.log_constant = float(log_roots) + log_stand_in_constant(others)
 
     def new_context(self) -> int:
         problem, unit = self.problem, self.guide.quadratic.expansion
         frame = Frame(
             problem,
             self.guide,
-            self.others,
+            self.others._replace(table=self.others.table.copy()),
             self._stretches,
             values=self._fixed.copy(),
             parameters=np.zeros(self.guide.recipe.length),

@@ -13,13 +13,14 @@ import numpy as np
 from posterity_engine.compiled.arrays import Floats, Mask, Matrix
 from posterity_engine.compiled.elementary import logistic_parts
 from posterity_engine.compiled.kernel import helper, inlined
+from posterity_engine.compiled.special import LOG_SQRT_2PI
 from posterity_engine.inla.quadratic import add_scaled
 from posterity_engine.linalg.dense import dot
 from posterity_engine.model.model import Model
 from posterity_engine.priors.distributions import log_density
 
 # The columns of `table`, after the encoded prior.
-_LOWER, _UPPER, _SOFTNESS, _SHIFT, _SPREAD, _MEAN, _SD = range(4, 11)
+_LOWER, _UPPER, _SOFTNESS, _SHIFT, _SPREAD, _MEAN, _SD, _CUTPOINT, _BASE = range(4, 13)
 _STRETCH, _SLOPE = range(2)
 _SOFTNESS_SDS, _DIFFERENCE = 0.7, 1e-4
 _FARTHEST_SDS = 1e6  # of a stand-in; beyond, dividing it out again leaves only rounding
@@ -41,7 +42,7 @@ class OtherPriors(NamedTuple):
     def is_gentle(self) -> Mask:
         """Those with no bound, and no peak much narrower than the posterior: coarse quadrature can cross them."""
         width, ends = self.table[:, _SOFTNESS], self.table[:, [_LOWER, _UPPER]]
-        return np.isinf(ends).all(axis=1) & (self.table[:, _SPREAD] > 0.7 * width)
+        return np.isinf(ends).all(axis=1) & (self.table[:, _CUTPOINT] == 0) & (self.table[:, _SPREAD] > 0.7 * width)
 
 
 def other_priors(model: Model, mean: Floats, covariance: Floats) -> OtherPriors:
@@ -62,11 +63,39 @@ def other_priors(model: Model, mean: Floats, covariance: Floats) -> OtherPriors:
             remaining = remaining - np.outer(pull, pull) / variance
         softness = _SOFTNESS_SDS * math.sqrt(variance)
         table.append(
-            [*priors[j].encoded, *priors[j].support, softness, basis.shift[j], priors[j].bulk[1], *model.stand_ins[j]]
+            [
+                *priors[j].encoded,
+                *priors[j].support,
+                softness,
+                basis.shift[j],
+                priors[j].bulk[1],
+                *model.stand_ins[j],
+                0,
+                0,
+            ]
         )
-    return OtherPriors(
-        np.reshape(table, (len(order), _SD + 1)), basis.transform[order], np.reshape(pulls, (len(order), len(mean)))
-    )
+    loadings = list(basis.transform[order])
+    for k, prior in model.parameters.other_cutpoints.items():
+        softness = _SOFTNESS_SDS * math.sqrt(basis.transform[0] @ covariance @ basis.transform[0])
+        table.append([*prior.encoded, *prior.support, softness, 0, prior.bulk[1], *prior.bulk, k, -basis.shift[0]])
+        loadings.append(-basis.transform[0])
+        pulls.append(np.zeros(len(mean)))
+    by_x = (np.reshape(each, (len(table), len(mean))) for each in (loadings, pulls))
+    return OtherPriors(np.reshape(table, (len(table), _BASE + 1)), *by_x)
+
+
+def log_stand_in_constant(priors: OtherPriors) -> float:
+    """What `log_ratio` leaves out."""
+    return float((np.log(priors.table[:, _SD]) + LOG_SQRT_2PI).sum())
+
+
+@helper
+def move_cutpoints(priors: OtherPriors, offsets: Floats) -> None:
+    """A cutpoint is its offset, which follows the hyperparameters, less the intercept."""
+    for j in range(len(priors.table)):
+        row = priors.table[j]
+        if row[_CUTPOINT]:
+            row[_SHIFT] = row[_BASE] + offsets[int(row[_CUTPOINT])]
 
 
 @inlined

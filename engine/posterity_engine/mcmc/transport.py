@@ -19,7 +19,7 @@ from posterity_engine.linalg.dense import dot
 from posterity_engine.linalg.rows import add_block_gradient, block_predictor
 from posterity_engine.linalg.sparse import Factor, solve_sparse, tie, untie_gradient
 from posterity_engine.mcmc.guide import FOLLOWED_SCORE, Guide, t_at
-from posterity_engine.mcmc.other_priors import OtherPriors, fold, unfold_gradient
+from posterity_engine.mcmc.other_priors import OtherPriors, fold, move_cutpoints, unfold_gradient
 from posterity_engine.mcmc.stretches import Stretches, stretch_of_x
 from posterity_engine.priors.hyperparameter import log_prior_at, value_at
 
@@ -68,6 +68,9 @@ def _settle(context: int, scores: Pointer) -> float:
     if problem.stop[0] or not math.isfinite(total):
         return math.nan
     fill_parameters(guide.recipe, frame.values, parameters)
+    if problem.likelihood.joint_prior:
+        invoke(problem.likelihood.joint_prior, (parameters, frame.block))
+        move_cutpoints(frame.others, frame.block[0])
     for j in range(len(guide.growth)):
         log_scale += guide.growth[j] * _followed(scores[j])
     scale = parameters[0] ** -2 if problem.likelihood.is_normal else math.exp(log_scale)

@@ -7,8 +7,7 @@ from posterity_engine import limits
 from posterity_engine.errors import InputError, listed, suggestion
 from posterity_engine.families.family import Family, Parameter, ResponseScale
 from posterity_engine.families.links import Link
-from posterity_engine.formula.design import INTERCEPT
-from posterity_engine.model.cutpoints import CUTPOINTS, choose_cutpoints, cutpoint_names
+from posterity_engine.model.cutpoints import CUTPOINTS, Cutpoints, choose_cutpoints, cutpoint_names
 from posterity_engine.model.request import FitRequest
 from posterity_engine.model.response import Response
 from posterity_engine.priors.coefficients import PredictorScale, choose_priors, has_dist
@@ -21,6 +20,7 @@ class Parameters:
     family: Family  # as the response and the priors complete it
     coefficients: list[Prior | None]
     cutpoint_echoes: list[dict[str, Any]]
+    other_cutpoints: dict[int, Prior]
     of_family: list[Hyperparameter]  # those that the request does not replace with a column
     of_effects: list[Hyperparameter]
     starts: list[float]  # a value for each of those two to start from
@@ -42,11 +42,11 @@ def choose_parameters(
     others = list(dict.fromkeys(each.key or each.name for each in (*_own(request, family), *of_effects)))
     named = names[1:] if family.is_ordinal else names
     stated = _stated(request, named, others + [*cutpoint_names(response.levels), CUTPOINTS] * family.is_ordinal)
-    coefficients, echoes = choose_priors(names, stated, request.default_priors, request.method != "inla"), []
+    coefficients = choose_priors(names, stated, request.default_priors, request.method != "inla")
+    cutpoints = Cutpoints(family, coefficients[0], [], {})
     if family.is_ordinal:
-        assert names[0] == INTERCEPT
-        cutpoints = choose_cutpoints(family, link, response, stated, request.default_priors, scales[1])
-        family, coefficients[0], echoes = cutpoints.family, cutpoints.intercept, cutpoints.echoes
+        cutpoints = choose_cutpoints(family, link, response, stated, request, scales[1])
+    family, coefficients[0] = cutpoints.family, cutpoints.intercept
     free, flat = int((~has_dist(coefficients, "fixed")).sum()), int(has_dist(coefficients, "flat").sum())
     if not free:
         raise InputError("invalid_prior", "Every coefficient is fixed; at least one must be fitted.", field="priors")
@@ -60,7 +60,8 @@ def choose_parameters(
     own = _own(request, family)
     starts = [each.start * (scales[0].spread if each.is_sd else 1) for each in own] + [e.start for e in of_effects]
     of_family = [chosen(parameter, free + largest_effect) for parameter in own]
-    return Parameters(family, coefficients, echoes, of_family, [chosen(each, free) for each in of_effects], starts)
+    chosen_effects = [chosen(each, free) for each in of_effects]
+    return Parameters(family, coefficients, cutpoints.echoes, cutpoints.others, of_family, chosen_effects, starts)
 
 
 def _own(request: FitRequest, family: Family) -> list[Parameter]:

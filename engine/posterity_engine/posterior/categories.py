@@ -1,5 +1,7 @@
 """The probability of each category of an ordinal response, for new rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
@@ -12,41 +14,57 @@ from posterity_engine.posterior.posterior import Posterior
 from posterity_engine.posterior.predictor import Behind
 from posterity_engine.posterior.sample import Sample
 
-_DRAWS, _GOLDEN_STRIDE = 987, 610  # Fibonacci numbers, which make an even lattice over two dimensions
-_CELLS = 2**20
+_DRAWS, _GOLDEN_STRIDE = 610, 377  # Fibonacci numbers, which make an even lattice over two dimensions
+_TAIL_REACH = 1.5  # a rare category takes its moments from a far tail, so for those the lattice is spread this much
+_CELLS = 2**18
+
+
+class _Draws(NamedTuple):
+    point: Indices
+    weight: Floats
+    eta: Floats  # (draws, rows)
 
 
 def category_columns(posterior: Posterior, behind: Behind, probabilities: list[float]) -> Columns:
     if not (levels := posterior.family.levels):
         return {}
-    point, eta = _draws(behind.typical)
-    parameters, stride, found = posterior.parameters[point].T, max(_CELLS // (len(eta) * len(levels)), 1), []
-    for piece in (slice(start, start + stride) for start in range(0, eta.shape[1], stride)):
-        if behind.averaged is None:
-            chances = category_probabilities(posterior.link, eta[:, piece], parameters)
+    typical, found = behind.typical, []
+    is_sampled = isinstance(typical, Sample)
+    count, rows = typical.draws.shape if is_sampled else (_DRAWS, typical.mean.shape[1])
+    for piece in np.array_split(np.arange(rows), min(rows * count * len(levels) // _CELLS + 1, rows)):
+        variance = None if behind.averaged is None else behind.averaged[:, piece]
+        if is_sampled:
+            draws = _Draws(np.arange(count), np.full(count, 1 / count), typical.draws[:, piece])
+            even = spread = _chances(posterior, draws, variance)
         else:
-            sd = np.sqrt(behind.averaged[point, piece])
-            nodes = range(*probability_rule(float(np.median(sd, axis=0).max()) * 3))
-            chances = np.zeros((len(levels), *sd.shape))
-            for k in nodes:
-                chances += WEIGHTS[k] * category_probabilities(
-                    posterior.link, eta[:, piece] + NODES[k] * sd, parameters
-                )
-        found.append([np.vstack([*each.moments(), each.quantiles(probabilities)]) for each in map(Sample, chances)])
+            even = _chances(posterior, _lattice(typical.take(piece), 1.0), variance)
+            spread = _chances(posterior, draws := _lattice(typical.take(piece), _TAIL_REACH), variance)
+        mean = draws.weight @ spread
+        sd = np.sqrt(draws.weight @ np.square(spread - mean[:, None]))
+        quantiles = np.array([Sample(each).quantiles(probabilities) for each in even])
+        found.append(np.concatenate([mean[:, None], sd[:, None], quantiles], axis=1))
     columns: Columns = {}
-    for level, (mean, sd, *quantiles) in zip(levels, np.concatenate(found, axis=2), strict=True):
-        columns |= summary_columns(f"probabilities[{level}]", mean, sd, 2, probabilities, np.array(quantiles))
+    for level, own in zip(levels, np.concatenate(found, axis=2), strict=True):
+        columns |= summary_columns(f"probabilities[{level}]", own[0], own[1], 2, probabilities, own[2:])
     return columns
 
 
-def _draws(predictor: Mixture | Sample) -> tuple[Indices, Floats]:
-    """The point of each, and the predictors as (draws, rows). A mixture's are quasi-random."""
-    if isinstance(predictor, Sample):
-        return np.arange(len(predictor.draws)), predictor.draws
+def _chances(posterior: Posterior, draws: _Draws, variance: Floats | None) -> Floats:
+    """(categories, draws, rows), averaged over groups that add this variance."""
+    link, parameters = posterior.link, posterior.parameters[draws.point].T
+    if variance is None:
+        return category_probabilities(link, draws.eta, parameters)
+    sd, total = np.sqrt(variance[draws.point]), np.zeros((len(posterior.family.levels), *draws.eta.shape))
+    for k in range(*probability_rule(1.5 * float(np.median(sd, axis=0).max()) * posterior.likelihood.bend)):
+        total += WEIGHTS[k] * category_probabilities(link, draws.eta + NODES[k] * sd, parameters)
+    return total
+
+
+def _lattice(predictor: Mixture, reach: float) -> _Draws:
     places = np.arange(_DRAWS)
     point = np.searchsorted(np.cumsum(predictor.weight), (places + 0.5) / _DRAWS)
     scores = special.ndtri((places * _GOLDEN_STRIDE % _DRAWS + 0.5) / _DRAWS)
     eta = np.empty((_DRAWS, predictor.mean.shape[1]))
     for k in np.unique(point):
-        eta[point == k] = warped(predictor, k, np.tile(scores[point == k], (eta.shape[1], 1))).T
-    return point, eta
+        eta[point == k] = warped(predictor, k, np.tile(reach * scores[point == k], (eta.shape[1], 1))).T
+    return _Draws(point, special.softmax(0.5 * (1 - reach**2) * np.square(scores)), eta)

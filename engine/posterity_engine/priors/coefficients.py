@@ -30,14 +30,19 @@ def choose_priors(names: list[str], stated: dict[str, Prior], default_set: str, 
             refuse_prior(prior.key, "has `on`, which is only for hyperparameters.")
         if prior and prior.dist == "pc":
             refuse_prior(prior.key, "is 'pc', which applies only to a standard deviation.")
-        if prior and prior.dist not in LATENT_GAUSSIAN and not may_sample:
-            reason = (
-                f"is '{prior.dist}', which needs MCMC: set `method` to 'auto' or 'mcmc'. The approximation takes "
-                "normal, flat and fixed coefficients."
-            )
-            refuse_prior(prior.key, reason, "needs_mcmc")
+        if prior:
+            check_method(prior, may_sample)
         priors.append(prior)
     return priors
+
+
+def check_method(prior: Prior, may_sample: bool) -> None:
+    if prior.dist not in LATENT_GAUSSIAN and not may_sample:
+        reason = (
+            f"is '{prior.dist}', which needs MCMC: set `method` to 'auto' or 'mcmc'. The approximation takes "
+            "normal, flat and fixed coefficients."
+        )
+        refuse_prior(prior.key, reason, "needs_mcmc")
 
 
 def has_dist(priors: list[Prior | None], dist: str) -> Mask:
