@@ -5,9 +5,11 @@ import numpy as np
 from posterity_engine.assess.cavities import predictive_cdf
 from posterity_engine.assess.flags import NO_FLAG, REFITTED, UNDEFINED, UNRELIABLE
 from posterity_engine.assess.influential import reshape_cavities
-from posterity_engine.assess.reliability import LARGEST_SKEW, LARGEST_WIDENING
+from posterity_engine.assess.reliability import LARGEST_SKEW, LARGEST_UNREFINED, LARGEST_WIDENING
 from posterity_engine.errors import FitError
 from posterity_engine.inla.approximate import Approximation, without_row
+from posterity_engine.inla.cloud import THIN_RIDGE, Cloud
+from posterity_engine.inla.corrections import Corrected
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.columns import Columns
 from posterity_engine.posterior.latent import project
@@ -33,22 +35,25 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray,
     spent, refits = 0.0, 0
     for row in doubtful[np.lexsort((log_cpo[doubtful], -np.minimum(error[doubtful], 0.9)))]:
         same_points = bool(rows["coverage_error"][row] < 0.5 * _REFITTED_ERROR and error[row] < 1)
-        spent += max(fit.conditional.work * len(fit.points) if same_points else fit.work * _FRESH_SHARE, _LEAST_WORK)
-        if spent > (_SPARE_WORK if flags[row] == NO_FLAG else _REFIT_BUDGET) and (refits or same_points):
+        work = max(fit.conditional.work * len(fit.points) if same_points else fit.work * _FRESH_SHARE, _LEAST_WORK)
+        if spent + work > (_SPARE_WORK if flags[row] == NO_FLAG else _REFIT_BUDGET) and (refits or same_points):
             break
         refits += 1
         try:
-            log_cpo[row], pit[row], flags[row] = _refit(model, fit, int(row), same_points)
+            refit = without_row(model, fit, int(row), same_points)
+            found, work = _assessed(fit, refit, int(row)), max(work, _FRESH_SHARE * refit.spent)
+            if found[2] == REFITTED or (refit.unrefined_weight < LARGEST_UNREFINED and flags[row] != NO_FLAG):
+                log_cpo[row], pit[row], flags[row] = found
         except FitError:  # the posterior is improper without this row
             model.control.check()
             log_cpo[row], pit[row], flags[row] = np.nan, np.nan, UNDEFINED
+        spent += work
     return flags, refits
 
 
-def _refit(model: Model, fit: Approximation, row: int, same_points: bool) -> tuple[float, float, int]:
+def _assessed(fit: Approximation, refit: Corrected, row: int) -> tuple[float, float, int]:
     """CPO is p(y) / p(y without the row)."""
     problem, own = fit.problem, slice(row, row + 1)
-    refit = without_row(model, fit, row, same_points)
     lattice, latent = refit.lattice, refit.latent
     predictor = project(latent, *problem.rows(own)).marginals
     parameters = np.array([point.values for point in lattice.points])
@@ -57,5 +62,7 @@ def _refit(model: Model, fit: Approximation, row: int, same_points: bool) -> tup
     is_trusted = (
         abs(latent.weight @ predictor.skew[:, 0]) < LARGEST_SKEW and latent.weight @ refit.widening < LARGEST_WIDENING
     )
+    is_trusted &= refit.unrefined_weight < LARGEST_UNREFINED
+    is_trusted &= not isinstance(lattice, Cloud) or lattice.efficiency > THIN_RIDGE
     log_cpo = fit.lattice.log_evidence - lattice.log_evidence
     return log_cpo, min(max(pit, 0.0), 1.0), REFITTED if is_trusted else UNRELIABLE

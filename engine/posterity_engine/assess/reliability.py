@@ -18,7 +18,7 @@ from posterity_engine.posterior.columns import Columns
 
 # Set from where simulated fits begin to miss the true posterior; `make accuracy` measures how well they hold.
 LARGEST_WIDENING, LARGEST_SKEW = 0.24, 0.8
-_LARGEST_UNREFINED, _FEWEST_ROWS_EACH = 0.01, 5
+LARGEST_UNREFINED, _FEWEST_ROWS_EACH = 0.01, 5
 _LARGEST_MISSED_SKEW = 0.3
 _SPREAD_ALONE, _SPREAD_SEVERAL = 1.2, 1.05
 # A likelihood that is not log-concave can have a plateau, which the corrections barely see.
@@ -31,7 +31,8 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> dict
     latent, effects = fit.posterior.latent, model.layout.effects
     weight = latent.weight
     coefficient_skew = np.abs(weight @ fit.posterior.coefficients.skew)
-    skew = float(max(coefficient_skew.max(), np.abs(rows["predictor_skew"]).max()))
+    # A row with several effects can be more skewed, by its own likelihood, than any of them is.
+    skew = float(max(np.abs(each).max() for each in (coefficient_skew, rows["predictor_skew"], rows.get("own_skew", 0))))
     widening = float(weight @ fit.widening)
     unrefined = float(weight @ (stacked(fit.points, "status") != REFINED))
     group_widening = float(weight @ np.abs(latent.local_widening).sum(axis=1)) / max(model.layout.size, 1)
@@ -46,7 +47,7 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> dict
     )
     largest_spread = _SPREAD_SEVERAL if slots > 1 else _SPREAD_ALONE
     most_skewed, reason = list(model.reported_coefficients)[coefficient_skew.argmax()], None
-    if unrefined > _LARGEST_UNREFINED:
+    if unrefined > LARGEST_UNREFINED:
         reason = "its refinement did not converge"
     elif not (skew <= LARGEST_SKEW and widening <= largest_widening):
         reason = f"the posterior is too far from normal, above all for {quoted(most_skewed)}"

@@ -44,6 +44,7 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
             plain_sd = np.sqrt(np.square(unwidened.marginals.sd) - unwidened.widened)
             terms = cavities.site_terms(likelihood, parameters, y, extra, projection, sites, plain_sd)
             fitted |= {
+                "own_skew": weight @ (sites[:, 2] * plain_sd * plain_sd * plain_sd),
                 "central_mean": predictor.mean[fit.central],
                 "central_variance": np.square(plain_sd[fit.central]),
                 "central_correction": terms[cavities.CORRECTION, fit.central],

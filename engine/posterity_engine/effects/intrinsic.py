@@ -129,7 +129,7 @@ class Intrinsic(Structured):
 
     def hyperparameters(self, location: Spot, weight: Floats, unit: float) -> list[Parameter]:
         # A curve with many turns needs an sd far above its own size, so the tail is heavy.
-        weak = {"dist": "student_t", "df": 3.0, "location": 0.0, "scale": unit}
+        weak = {"dist": "student_t", "df": 7.0, "location": 0.0, "scale": unit}
         return [effect_sd(self.name, unit, self.seen(location) - self.copies * bool(self.line), weak)]
 
     def seen(self, location: Spot) -> int:

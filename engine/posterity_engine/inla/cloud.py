@@ -27,10 +27,10 @@ _NARROW = 0.1
 # One that is nearly so makes do with fewer points, and a looser fit, where this much work would not pay for them all.
 _NEARLY_NARROW, _NEARLY_NARROW_WORK = 0.35, 1e9
 # Below the first efficiency the copula gives way to a population, if one is affordable; below the second it is wrong.
-_GOOD_EFFICIENCY, _LEAST_EFFICIENCY, _ROUGH_EFFICIENCY = 0.88, 0.8, 0.4
+_GOOD_EFFICIENCY, _LEAST_EFFICIENCY, _ROUGH_EFFICIENCY, _FUNNEL_EFFICIENCY = 0.88, 0.8, 0.4, 0.94
 # Before each further round, the efficiency at which more points would no longer move the curves.
 _EFFICIENT_ENOUGH, _THRIFTY_ENOUGH = (0.985, 0.96, _GOOD_EFFICIENCY), (0.94, 0.94, _GOOD_EFFICIENCY)
-_THIN_RIDGE = 0.3  # below this efficiency even a population has been seen to miss part of the posterior
+THIN_RIDGE = 0.3  # below this efficiency even a population has been seen to miss part of the posterior
 _EVOLVING_WORK, _FEWEST_EVOLVED, _MOST_EVOLVED, _ENOUGH_EFFECTIVE = 1.5e9, 768, 2048, 1000
 _KNOTS = np.linspace(-4.5, 4.5, 37)
 
@@ -96,10 +96,9 @@ class _Round:
 
 def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool, is_rough: bool) -> Cloud:
     """A rough one does with less, unless its copula fails badly."""
-    clouds = [
-        _around(conditional, summit, for_evidence or is_rough, _ROUGH_EFFICIENCY if is_rough else _GOOD_EFFICIENCY)
-        for summit in summits
-    ]
+    # A series' rho, as it nears 1, opens a funnel too narrow to cost the copula much.
+    good = _ROUGH_EFFICIENCY if is_rough else _GOOD_EFFICIENCY if conditional.layout.is_local else _FUNNEL_EFFICIENCY
+    clouds = [_around(conditional, summit, for_evidence or is_rough, good) for summit in summits]
     masses = special.softmax([cloud.log_evidence for cloud in clouds]).tolist()
     heavy = [cloud for cloud, mass in zip(clouds, masses, strict=True) if mass > 0.01]
     return Cloud(
@@ -125,24 +124,30 @@ def _around(conditional: Conditional, summit: Summit, for_evidence: bool, good_e
         else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
     )
     inflation = 1.0 if is_narrow or is_thrifty else 1 + 0.35 / math.sqrt(dimension)
-    explored = _power_of_two(min(_EXPLORING_WORK / conditional.work, _MOST_EXPLORED * (dimension // 4 + 1)))
-    explored = max(explored // (1 + 3 * for_evidence), 2 * kept)
     best = last = _round(conditional, summit, proposal, kept, inflation, keep=True)
+    explored = _power_of_two(min(_EXPLORING_WORK / conditional.usual_work, _MOST_EXPLORED * (dimension // 4 + 1)))
+    explored = max(explored // (1 + 3 * for_evidence), 2 * kept)
     for enough in _THRIFTY_ENOUGH if is_thrifty else _EFFICIENT_ENOUGH:
         if best.efficiency > enough:
             break
         best = _round(conditional, summit, best.corrected, explored, inflation, keep=False)
-    evolved = min(_EVOLVING_WORK / conditional.work, _MOST_EVOLVED * dimension) / (1 + 3 * for_evidence)
+    evolved = min(_EVOLVING_WORK / conditional.usual_work, _MOST_EVOLVED * dimension) / (1 + 3 * for_evidence)
     if best.efficiency < good_efficiency and evolved >= _FEWEST_EVOLVED:
         population = evolve(conditional, summit, best.population, int(evolved))
-        ts, weight = population.thinned(2 * _MOST_KEPT)
+        ts, weight = population.thinned(2 * _MOST_KEPT, _sizes(conditional, population))
         points = _weighted(conditional.evaluate(ts, summit.start, True), weight, population.log_evidence)
-        is_resolved = population.effective_size > _ENOUGH_EFFECTIVE and best.efficiency > _THIN_RIDGE
+        is_resolved = population.effective_size > _ENOUGH_EFFECTIVE and best.efficiency > THIN_RIDGE
         return Cloud(points, 1.0, [(1.0, population)], best.efficiency, is_resolved)
     if best is not last and not for_evidence:
         last = _round(conditional, summit, best.corrected, kept, inflation, keep=True)
     points = _weighted(last.points, last.population.weight, best.population.log_evidence)
     return Cloud(points, 1.0, [(1.0, best.corrected)], best.efficiency, best.efficiency > _LEAST_EFFICIENCY)
+
+
+def _sizes(conditional: Conditional, population: Population) -> Floats:
+    """How much each point counts towards the variances of effects."""
+    variances = [np.square(each.value(t)) for each, t in zip(conditional.free, population.ts.T, strict=True) if each.is_sd]
+    return np.sqrt(np.max([np.ones(len(population.ts)), *(v / (population.weight @ v) for v in variances)], axis=0))
 
 
 def _round(

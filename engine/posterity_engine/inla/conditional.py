@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posterity_engine.compiled.arrays import Floats
-from posterity_engine.inla.points import FAILED, Points, Start, laplace_points, normal_points
+from posterity_engine.inla.points import FAILED, UNREFINED, Points, Start, laplace_points, normal_points
 from posterity_engine.inla.problem import Gaussian, Problem
 from posterity_engine.inla.quadratic import normal_quadratic
 from posterity_engine.model.model import Model
@@ -15,6 +15,7 @@ from posterity_engine.model.model import Model
 _MODE_TOLERANCE, _START_TOLERANCE = 1e-7, 1e-3
 # A batch of points is cut into runs of about this much work, which threads share.
 _RUN_WORK = 4e6
+_UNREFINED_COST = 100  # a point where every attempt at refining fails takes as long as this many
 
 
 class Point(NamedTuple):
@@ -45,7 +46,7 @@ class Conditional:
         self.free = [each for each in slots if each and each.fixed is None]
         self.fixed = model.start_values
         self._rows = 0 if problem.likelihood.is_normal else len(problem.y)
-        self._spent: list[float] = []
+        self._counts: list[tuple[int, int]] = []  # of points, and of those that could not be refined
         if problem.likelihood.is_normal:
             self.quadratic = normal_quadratic(problem, origin)
 
@@ -60,7 +61,12 @@ class Conditional:
 
     @property
     def spent(self) -> float:
-        return sum(sorted(self._spent))
+        return self.work * sum(count + _UNREFINED_COST * unrefined for count, unrefined in self._counts)
+
+    @property
+    def usual_work(self) -> float:
+        """Of the points so far."""
+        return self.spent / sum(count for count, _ in self._counts)
 
     def start_from(self, point: Point) -> Start:
         """With effects, a neighbour's sites save more than they cost."""
@@ -103,7 +109,7 @@ class Conditional:
         length = max(int(_RUN_WORK / self.work), 1)
         runs = [slice(first, first + length) for first in range(0, len(ts), length)]
         batches = list(self.control.map(run, runs, len(ts) * self.work))
-        self._spent.append(len(ts) * self.work)
+        self._counts.append((len(ts), refine and sum(int((out.status == UNREFINED).sum()) for out in batches)))
         log_posterior = np.concatenate([np.where(out.status == FAILED, -np.inf, out.log_evidence) for out in batches])
         for hyperparameter, t in zip(self.free, ts.T, strict=True):
             log_posterior += hyperparameter.log_prior(t)

@@ -16,6 +16,7 @@ from posterity_engine.compiled.arrays import Floats, Indices, Stack, Vector, Vec
 from posterity_engine.compiled.kernel import kernel
 from posterity_engine.inla.conditional import Conditional, Point, stacked
 from posterity_engine.inla.lattice import Lattice
+from posterity_engine.inla.points import REFINED
 from posterity_engine.inla.problem import Problem
 from posterity_engine.inla.shared_skew import share_skew
 from posterity_engine.linalg.dense import dot, multiply, multiply_lower
@@ -37,7 +38,12 @@ class Corrected:
     latent: Latent  # at every point of the lattice
     plain_root: Floats | None  # the roots that go with the sites, where they differ from the latent's
     widening: Floats  # at each point, the largest relative change of any variance
-    missed_skew: float = 0.0
+    missed_skew: float
+    spent: float  # the work that its points took
+
+    @property
+    def unrefined_weight(self) -> float:
+        return float(self.lattice.weight @ (stacked(self.lattice.points, "status") != REFINED))
 
 
 def correct(conditional: Conditional, lattice: Lattice) -> Corrected:
@@ -46,7 +52,7 @@ def correct(conditional: Conditional, lattice: Lattice) -> Corrected:
     normal = (stacked(lattice.points, name) for name in Latent._fields[1:-2])
     latent = Latent._make([lattice.weight, *normal, np.zeros((count, size, 0)), np.zeros((count, 0))])
     if problem.likelihood.is_normal:
-        return Corrected(lattice, latent, None, np.zeros(count))
+        return Corrected(lattice, latent, None, np.zeros(count), 0.0, conditional.spent)
     heaviest, root = lattice.central, latent.root
     shared_gains, missed = np.zeros(count), 0.0
     if not layout.is_local:
@@ -69,11 +75,11 @@ def correct(conditional: Conditional, lattice: Lattice) -> Corrected:
     change, axes = np.linalg.eigh(whitened_change)
     widening = np.abs(change).max(axis=1)
     if widening.max() < _UNSEEN_WIDENING:
-        return Corrected(lattice, latent, None, widening, missed)
+        return Corrected(lattice, latent, None, widening, missed, conditional.spent)
     # The change is taken from the precision, which sums its repeats as well (Dyson's equation).
     precision = axes * (1 - np.clip(change, *_WIDENING_RANGE))[:, None] @ axes.transpose(0, 2, 1)
     widened = np.tril(np.linalg.solve(np.linalg.cholesky(precision), root))
-    return Corrected(lattice, latent._replace(root=widened), root, widening, missed)
+    return Corrected(lattice, latent._replace(root=widened), root, widening, missed, conditional.spent)
 
 
 def _representative_rows(problem: Problem, normal: Latent, point: Point) -> tuple[Indices, Floats]:

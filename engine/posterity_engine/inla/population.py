@@ -38,12 +38,14 @@ class Population:
         order = np.argsort(self.ts @ np.linalg.eigh(self.moments()[1])[1][:, -1])
         return order[np.searchsorted(np.cumsum(self.weight[order]), (np.arange(count) + 0.5) / count)]
 
-    def thinned(self, count: int) -> tuple[Floats, Floats]:
-        """A few points, weighted to have the population's means and variances."""
-        chosen, copies = np.unique(self.resample(count), return_counts=True)
+    def thinned(self, count: int, sizes: Floats) -> tuple[Floats, Floats]:
+        """A few points, more of them where `sizes` is large, weighted to have the population's means and variances."""
+        leaning = Population(self.ts, self.weight * sizes / (self.weight @ sizes), self.log_evidence)
+        chosen, copies = np.unique(leaning.resample(count), return_counts=True)
+        weight = copies / sizes[chosen] / (copies @ (1 / sizes[chosen]))
         mean, covariance = self.moments()
         standard = (self.ts[chosen] - mean) / np.sqrt(np.diag(covariance))
-        features, weight = np.hstack([standard, np.square(standard) - 1]), copies / count
+        features = np.hstack([standard, np.square(standard) - 1])
         pull = np.linalg.lstsq(features.T * weight @ features, weight @ features)[0]
         weight = weight * np.clip(1 - features @ pull, 0.3, 3)
         return self.ts[chosen], weight / weight.sum()
@@ -51,12 +53,13 @@ class Population:
 
 def evolve(conditional: Conditional, summit: Summit, population: Population, count: int) -> Population:
     """Until a round leaves the means and sds where they were; that round and the one before are pooled."""
-    generator = np.random.default_rng(0)
+    generator, most = np.random.default_rng(0), conditional.spent + _ROUNDS * count * conditional.usual_work
     for attempt in range(_ROUNDS):
         previous, population = population, _round(conditional, summit, population, count, generator)
         (mean, covariance), (old_mean, old_covariance) = population.moments(), previous.moments()
         sd, old_sd = np.sqrt(np.diag(covariance)), np.sqrt(np.diag(old_covariance))
-        if attempt and (np.maximum(abs(mean - old_mean), abs(sd - old_sd)) < _SETTLED_SDS * sd).all():
+        is_settled = (np.maximum(abs(mean - old_mean), abs(sd - old_sd)) < _SETTLED_SDS * sd).all()
+        if (attempt and is_settled) or conditional.spent > most:
             break
     share = population.effective_size / (population.effective_size + previous.effective_size)
     return Population(

@@ -15,7 +15,7 @@ from posterity_engine.linalg.sparse import Factor, select_inverse
 # Converged once an undamped sweep would move the mean of x by less than this many sds, and each sd by this share.
 # The elements of u may move by _EFFECT_SLACK times as much, and all together by _JOINT_SLACK times.
 _TOLERANCE, _EFFECT_SLACK, _JOINT_SLACK = 4e-3, 5.0, 40.0
-_SWEEPS = 60
+_SWEEPS, _IMPROPER_CAVITY = 60, 1.01
 
 DIVERGED, STILL_MOVING, CONVERGED = range(3)
 
@@ -87,6 +87,8 @@ def _sweep(problem: Problem, parameters: Floats, damping: float, q: Gaussian, ou
             tilt(problem.likelihood, parameters, y, extra, mean, sd, slope, precision, False, tilted)
             total += dot(weight, tilted[LOG_MASS])
             for i in range(count):
+                if precision[i] * sd[i] * sd[i] > _IMPROPER_CAVITY:  # only negative sites can leave one
+                    total = math.nan
                 inverse_sd = 1.0 / sd[i] if sd[i] > 1e-11 else 0.0  # a row that nothing moves keeps its site
                 slope[i] += damping * inverse_sd * tilted[MEAN, i] / tilted[VARIANCE, i]
                 precision[i] += damping * inverse_sd * inverse_sd * (1.0 / tilted[VARIANCE, i] - 1.0)
