@@ -22,6 +22,7 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
     """
     posterior, problem = fit.posterior, fit.problem
     likelihood, parameters, weight = problem.likelihood, posterior.parameters, posterior.latent.weight
+    coverage = fit.lattice.coverage if isinstance(fit.lattice, Cloud) else 1.0
     is_edge, medians = _is_edge(fit), _medians(model, fit)
     plain = None if fit.plain_root is None else posterior.latent.without_skew_rows()._replace(root=fit.plain_root)
 
@@ -57,7 +58,7 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
                 "plug_in": cavities.log_likelihoods(likelihood, medians, y, extra, weight @ predictor.mean),
                 "predictor_skew": weight @ predictor.skew,
                 "group_spread": _group_spread(projection, bend_at(likelihood, medians) * bool(model.layout.size)),
-                **_integrate(terms, weight, is_edge, fit.efficiency),
+                **_integrate(terms, weight, is_edge, coverage),
             }
 
     work = len(problem.y) * len(weight) * 500

@@ -24,14 +24,16 @@ _EXPLORING_WORK, _KEPT_WORK = 2e8, 3e7
 _MOST_EXPLORED, _MOST_KEPT = 1024, 128
 # A posterior whose sds are all below this is nearly normal, and the latent field nearly linear across it.
 _NARROW = 0.1
-# One that is nearly so makes do with fewer points, and a looser fit, where this much work would not pay for them all.
-_NEARLY_NARROW, _NEARLY_NARROW_WORK = 0.35, 1e9
+# Where this much work would not pay for the usual points, and for assessing each row at them, fewer must do. Only
+# the hyperparameters whose sds are wide then ask for more.
+_THRIFTY_WORK, _ROW_WORK, _WIDE = 1e9, 300, 0.35
+_LEAST_GAIN = 0.01  # in efficiency, for another round
 # Below the first efficiency the copula gives way to a population, if one is affordable; below the second it is wrong.
 _GOOD_EFFICIENCY, _LEAST_EFFICIENCY, _ROUGH_EFFICIENCY, _FUNNEL_EFFICIENCY = 0.88, 0.8, 0.4, 0.94
 # Before each further round, the efficiency at which more points would no longer move the curves.
 _EFFICIENT_ENOUGH, _THRIFTY_ENOUGH = (0.985, 0.96, _GOOD_EFFICIENCY), (0.94, 0.94, _GOOD_EFFICIENCY)
 THIN_RIDGE = 0.3  # below this efficiency even a population has been seen to miss part of the posterior
-_EVOLVING_WORK, _FEWEST_EVOLVED, _MOST_EVOLVED, _ENOUGH_EFFECTIVE = 1.5e9, 768, 2048, 1000
+_EVOLVING_WORK, _FEWEST_EVOLVED, _MOST_EVOLVED, _ENOUGH_EFFECTIVE = 1.5e9, 768, 1536, 1000
 _KNOTS = np.linspace(-4.5, 4.5, 37)
 
 
@@ -85,6 +87,12 @@ class Cloud(Lattice):
     efficiency: float  # the copula's effective points, as a share of what a perfect one would give
     is_resolved: bool
 
+    @property
+    def coverage(self) -> float:
+        """The efficiency of its points, which a population takes above the copula's."""
+        is_evolved = self.is_resolved and all(isinstance(source, Population) for _, source in self.sources)
+        return max(self.efficiency, _FUNNEL_EFFICIENCY) if is_evolved else self.efficiency
+
 
 @dataclass(frozen=True)
 class _Round:
@@ -113,23 +121,15 @@ def scatter(conditional: Conditional, summits: list[Summit], for_evidence: bool,
 def _around(conditional: Conditional, summit: Summit, for_evidence: bool, good_efficiency: float) -> Cloud:
     curves = [Curve.normalised(t, np.exp(density - density.max())) for t, density in profiles(conditional, summit)]
     proposal, dimension = Proposal(curves, summit.covariance / np.outer(summit.sd, summit.sd)), len(curves)
-    is_narrow = summit.sd.max() < _NARROW
-
-    fewest = _power_of_two((4 if is_narrow else 32) * dimension - 1)
-    affordable = max(_power_of_two(_NEARLY_NARROW_WORK / conditional.work), _power_of_two(8 * dimension - 1))
-    is_thrifty = summit.sd.max() < _NEARLY_NARROW and affordable < fewest
-    kept = (
-        min(fewest, affordable)
-        if is_narrow or is_thrifty
-        else max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT))
-    )
-    inflation = 1.0 if is_narrow or is_thrifty else 1 + 0.35 / math.sqrt(dimension)
+    kept, inflation, is_thrifty = _design(conditional, summit)
     best = last = _round(conditional, summit, proposal, kept, inflation, keep=True)
     explored = _power_of_two(min(_EXPLORING_WORK / conditional.usual_work, _MOST_EXPLORED * (dimension // 4 + 1)))
     explored = max(explored // (1 + 3 * for_evidence), 2 * kept)
+    earlier = 0.0
     for enough in _THRIFTY_ENOUGH if is_thrifty else _EFFICIENT_ENOUGH:
-        if best.efficiency > enough:
+        if best.efficiency > enough or best.efficiency < earlier + _LEAST_GAIN:
             break
+        earlier = 0.0 if best is last else best.efficiency  # the first round has too few points to compare with
         best = _round(conditional, summit, best.corrected, explored, inflation, keep=False)
     evolved = min(_EVOLVING_WORK / conditional.usual_work, _MOST_EVOLVED * dimension) / (1 + 3 * for_evidence)
     if best.efficiency < good_efficiency and evolved >= _FEWEST_EVOLVED:
@@ -138,10 +138,22 @@ def _around(conditional: Conditional, summit: Summit, for_evidence: bool, good_e
         points = _weighted(conditional.evaluate(ts, summit.start, True), weight, population.log_evidence)
         is_resolved = population.effective_size > _ENOUGH_EFFECTIVE and best.efficiency > THIN_RIDGE
         return Cloud(points, 1.0, [(1.0, population)], best.efficiency, is_resolved)
-    if best is not last and not for_evidence:
+    if best is not last and not for_evidence and not (is_thrifty and last.efficiency > _GOOD_EFFICIENCY):
         last = _round(conditional, summit, best.corrected, kept, inflation, keep=True)
     points = _weighted(last.points, last.population.weight, best.population.log_evidence)
     return Cloud(points, 1.0, [(1.0, best.corrected)], best.efficiency, best.efficiency > _LEAST_EFFICIENCY)
+
+
+def _design(conditional: Conditional, summit: Summit) -> tuple[int, float, bool]:
+    """How many points to keep, how far to spread them, and whether their cost has cut that number."""
+    dimension, wide = len(summit.t), int((summit.sd > _WIDE).sum())
+    if summit.sd.max() < _NARROW:
+        return _power_of_two(4 * dimension - 1), 1.0, False
+    fewest, inflation = _power_of_two(32 * dimension - 1), 1 + 0.35 / math.sqrt(dimension)
+    affordable = _THRIFTY_WORK / (conditional.work + _ROW_WORK * len(conditional.problem.y))
+    if affordable < fewest:
+        return _power_of_two(max(affordable, 8 * dimension + 12 * wide - 1)), inflation if wide else 1.0, True
+    return max(fewest, min(_power_of_two(_KEPT_WORK / conditional.work), _MOST_KEPT)), inflation, False
 
 
 def _sizes(conditional: Conditional, population: Population) -> Floats:
