@@ -771,11 +771,19 @@ components:
           - poisson
           - negative_binomial
           - binomial
+          - beta
+          - student_t
+          - lognormal
+          - weibull
+          - zero_inflated_poisson
+          - zero_inflated_negative_binomial
+          - ordinal
           description: The default is gaussian.
         link:
           type: string
           description: 'The first is the default. gaussian: identity, log; gamma: log; poisson: log; negative_binomial: log;
-            binomial: logit, probit, cloglog'
+            binomial: logit, probit, cloglog; beta: logit; student_t: identity; lognormal: identity; weibull: log; zero_inflated_poisson:
+            log; zero_inflated_negative_binomial: log; ordinal: logit, probit'
         factors:
           type: object
           description: Column to its levels in order, the reference first. Text columns are factors anyway.
@@ -789,6 +797,38 @@ components:
         se:
           type: string
           description: The column of known residual sds, for the gaussian family.
+        censored:
+          type: string
+          description: The column that is 1 where the response is right-censored, else 0.
+        event:
+          type: string
+          description: 'In place of `censored`: the column that is 1 where it is observed.'
+        graphs:
+          description: Name to an undirected graph, for besag() and bym2().
+          type: object
+          additionalProperties:
+            type: object
+            required:
+            - edges
+            additionalProperties: false
+            properties:
+              edges:
+                type: array
+                items:
+                  type: array
+                  items:
+                    oneOf:
+                    - type: string
+                    - type: number
+                  minItems: 2
+                  maxItems: 2
+              nodes:
+                type: array
+                items:
+                  oneOf:
+                  - type: string
+                  - type: number
+                description: Needed only for islands.
         weights:
           type: string
           description: The column of frequency weights.
@@ -978,6 +1018,18 @@ components:
         success_level:
           type: string
           nullable: true
+        response_levels:
+          type: array
+          description: If it is ordinal.
+          items:
+            type: string
+          nullable: true
+        effects:
+          type: object
+          description: Each smooth, temporal or spatial effect's `type`, `series` and settings.
+          additionalProperties:
+            type: object
+            additionalProperties: {}
         factors:
           type: object
           description: Each factor among the terms.
@@ -990,16 +1042,18 @@ components:
             type: integer
         rows:
           type: object
-          description: The counts total, fitted, imputed and dropped.
+          description: The counts total, fitted, imputed and dropped; and censored, if any are.
           additionalProperties:
             type: integer
       required:
+      - effects
       - factors
       - family
       - formula
       - groups
       - link
       - response
+      - response_levels
       - rows
       - success_level
       additionalProperties: false
@@ -1422,6 +1476,11 @@ components:
           description: A new observation.
           allOf:
           - $ref: '#/components/schemas/ColumnSummary'
+        probabilities:
+          type: object
+          description: 'For the ordinal family: of each category, in order.'
+          additionalProperties:
+            $ref: '#/components/schemas/ColumnSummary'
       required:
       - href
       - rows

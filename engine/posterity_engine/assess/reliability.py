@@ -32,7 +32,9 @@ def check_approximation(model: Model, fit: Approximation, rows: Columns) -> dict
     weight = latent.weight
     coefficient_skew = np.abs(weight @ fit.posterior.coefficients.skew)
     # A row with several effects can be more skewed, by its own likelihood, than any of them is.
-    skew = float(max(np.abs(each).max() for each in (coefficient_skew, rows["predictor_skew"], rows.get("own_skew", 0))))
+    skew = float(
+        max(np.abs(each).max() for each in (coefficient_skew, rows["predictor_skew"], rows.get("own_skew", 0)))
+    )
     widening = float(weight @ fit.widening)
     unrefined = float(weight @ (stacked(fit.points, "status") != REFINED))
     group_widening = float(weight @ np.abs(latent.local_widening).sum(axis=1)) / max(model.layout.size, 1)

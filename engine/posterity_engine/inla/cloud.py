@@ -158,7 +158,9 @@ def _design(conditional: Conditional, summit: Summit) -> tuple[int, float, bool]
 
 def _sizes(conditional: Conditional, population: Population) -> Floats:
     """How much each point counts towards the variances of effects."""
-    variances = [np.square(each.value(t)) for each, t in zip(conditional.free, population.ts.T, strict=True) if each.is_sd]
+    variances = [
+        np.square(each.value(t)) for each, t in zip(conditional.free, population.ts.T, strict=True) if each.is_sd
+    ]
     return np.sqrt(np.max([np.ones(len(population.ts)), *(v / (population.weight @ v) for v in variances)], axis=0))
 
 
