@@ -1606,7 +1606,7 @@ components:
           nullable: true
         request:
           type: object
-          description: As accepted, with an inline table reduced to its size.
+          description: As accepted, with inline tables and graphs reduced to size.
           additionalProperties: {}
         error:
           anyOf:
@@ -1672,7 +1672,7 @@ components:
           nullable: true
         request:
           type: object
-          description: As accepted, with an inline table reduced to its size.
+          description: As accepted, with inline tables and graphs reduced to size.
           additionalProperties: {}
         error:
           anyOf:

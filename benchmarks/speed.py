@@ -1,7 +1,11 @@
-"""Times whole jobs over HTTP against `posterity serve`, on simulated data. Usage: make bench."""
+"""Times whole jobs over HTTP against `posterity serve`, on simulated data.
+
+Usage: make bench, or benchmarks/speed.py [time_fits ...] for some parts.
+"""
 
 import io
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -13,8 +17,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+import reference
 from posterity_engine.families import FAMILIES
 from servers import Api, serving
+from structured_reference import lattice_edges
 
 SHAPES = [(100, 3), (10_000, 10), (1_000_000, 10), (20_000, 200)]
 MIXED = [
@@ -25,6 +31,15 @@ MIXED = [
     ("(x0 + x1 | g)", "gaussian", 100_000, [5000]),
     ("(1 | g) + (1 | h)", "gaussian", 100_000, [4000, 1000]),
     ("(1 | g) + (1 | h)", "binomial", 100_000, [1000, 300]),
+]
+STRUCTURED = [
+    ("s(z)", "gaussian", 200),
+    ("s(z)", "binomial", 1_000_000),
+    ("rw2(t)", "poisson", 400),
+    ("ar1(t)", "poisson", 100),
+    ("rw1(t)", "poisson", 100_000),
+    ("bym2(t, graph = map)", "poisson", 100),
+    ("bym2(t, graph = map)", "poisson", 100_489),
 ]
 SAMPLED = [
     ("", "gamma", 50, [], {}),
@@ -38,8 +53,8 @@ SAMPLED = [
 
 
 def observe(generator: np.random.Generator, family: str, eta: np.ndarray) -> np.ndarray:
-    mean = {"gaussian": eta, "binomial": 1 / (1 + np.exp(-eta))}.get(family, np.exp(1 + eta))
-    return FAMILIES[family].draw(generator, mean, np.ones(len(eta)), np.array([2.0]))
+    link = FAMILIES[family].links[0].name
+    return reference.observe(generator, family, link, eta + (link == "log"))
 
 
 def simulate(family: str, rows: int, slopes: int) -> pa.Table:
@@ -67,12 +82,11 @@ def seconds(work: Callable[[], Any], runs: int) -> float:
 def run(api: Api, request: dict[str, Any]) -> dict[str, Any]:
     job = api.call("POST", "/v1/jobs", request, Prefer="wait=110").json
     assert job["status"] == "succeeded", job
-    assert job["result"]["diagnostics"]["approximation"]["reliable"]
     return job
 
 
 def time_fit(api: Api, request: dict[str, Any], runs: int) -> str:
-    """With the worker's peak resident memory."""
+    """With the worker's peak resident memory, and a note if `auto` sampled."""
     worker = max(api.process.children(), key=lambda child: child.pid)
     peak, finished = 0, threading.Event()
 
@@ -82,23 +96,25 @@ def time_fit(api: Api, request: dict[str, Any], runs: int) -> str:
             peak = max(peak, worker.memory_info().rss)
 
     threading.Thread(target=watch).start()
-    taken = seconds(lambda: run(api, request), runs)
+    methods = set()
+    taken = seconds(lambda: methods.add(run(api, request)["result"]["method"]), runs)
     finished.set()
-    return f"{1000 * taken:.0f} ms" if taken < 0.2 else f"{taken:.2f} s, {peak / 2**20:.0f} MB"
+    shown = f"{1000 * taken:.0f} ms" if taken < 0.2 else f"{taken:.2f} s, {peak / 2**20:.0f} MB"
+    return shown + " (sampled)" * ("mcmc" in methods)
 
 
 def time_fits(directory: Path) -> None:
-    print("| rows, slopes | " + " | ".join(FAMILIES) + " |\n" + "|---" * (len(FAMILIES) + 1) + "|")
-    for rows, slopes in SHAPES:
+    print("| family | " + " | ".join(f"{rows:,} by {slopes}" for rows, slopes in SHAPES) + " |")
+    print("|---" * (len(SHAPES) + 1) + "|")
+    for family in FAMILIES:
         cells = []
-        for family in FAMILIES:
+        for rows, slopes in SHAPES:
             with tempfile.TemporaryDirectory(dir=directory) as data_dir, serving(data_dir, workers=1) as api:
                 table = simulate(family, rows, slopes)
                 data = {"columns": table.to_pydict()} if rows < 1000 else {"dataset": api.upload(as_csv(table))}
-                cells.append(
-                    time_fit(api, {"data": data, "formula": "y ~ .", "family": family}, 3 if rows > 10_000 else 15)
-                )
-        print(f"| {rows:,}, {slopes} | {' | '.join(cells)} |", flush=True)
+                request = {"data": data, "formula": "y ~ .", "family": family}
+                cells.append(time_fit(api, request, 1 if rows > 10_000 else 9))
+        print(f"| {family} | {' | '.join(cells)} |", flush=True)
 
 
 def mixed_request(api: Api, terms: str, family: str, rows: int, levels: list[int]) -> dict[str, Any]:
@@ -122,6 +138,23 @@ def time_mixed_models(directory: Path) -> None:
             taken = time_fit(api, mixed_request(api, terms, family, rows, levels), 3 if rows > 10_000 else 15)
         shown = terms.replace("|", "\\|")
         print(f"| {family}, `{shown}` | {rows:,} | {' and '.join(f'{n:,}' for n in levels)} | {taken} |", flush=True)
+
+
+def time_structured_effects(directory: Path) -> None:
+    print("\n| model | rows | time |\n|---|---|---|")
+    for term, family, rows in STRUCTURED:
+        generator, t, side = np.random.default_rng(rows), np.arange(rows), int(np.sqrt(rows))
+        z, is_map = generator.gamma(4, 1, rows).round(4), "graph" in term
+        shape = (
+            np.sin(z) if "z" in term else np.sin(t / side) * np.cos(t % side / 5) if is_map else np.sin(9 * t / rows)
+        )
+        eta = 0.7 * shape + generator.normal(1 * (family == "poisson"), 0.2, rows)
+        table = pa.table({"y": observe(generator, family, eta), "z": z, "t": t})
+        with tempfile.TemporaryDirectory(dir=directory) as data_dir, serving(data_dir, workers=1) as api:
+            request = {"data": {"dataset": api.upload(as_csv(table))}, "formula": f"y ~ {term}", "family": family}
+            request |= {"graphs": {"map": {"edges": lattice_edges(side, side)}}} if is_map else {}
+            taken = time_fit(api, request, 1 if rows > 10_000 else 9)
+        print(f"| {family}, `{term}` | {rows:,} | {taken} |", flush=True)
 
 
 def time_sampling(directory: Path) -> None:
@@ -172,9 +205,10 @@ def time_transfers(directory: Path) -> None:
     print(f"| start the service, kernels compiled | {seconds(start, 3):.2f} s |")
 
 
+PARTS = [time_fits, time_mixed_models, time_structured_effects, time_sampling, time_transfers]
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        time_fits(Path(scratch))
-        time_mixed_models(Path(scratch))
-        time_sampling(Path(scratch))
-        time_transfers(Path(scratch))
+        for part in PARTS:
+            if not sys.argv[1:] or part.__name__ in sys.argv[1:]:
+                part(Path(scratch))

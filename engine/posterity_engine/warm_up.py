@@ -26,7 +26,7 @@ def compile_kernels(report: Callable[[str], None]) -> None:
     finished = cache_directory() / "finished"
     if finished.exists():
         return
-    report(f"Compiling {len(registry)} kernels into {cache_directory()}. This happens once, and takes under a minute.")
+    report(f"Compiling {len(registry)} kernels into {cache_directory()}. This happens once, in a minute or two.")
     reported = started = time.monotonic()
     with multiprocessing.get_context("fork").Pool(min(os.cpu_count() or 1, 4)) as pool:
         # The large kernels are registered last; starting with them evens out the work.

@@ -78,7 +78,7 @@ def test_an_approximation_gives_the_joint_draws_of_a_long_run(rng):
         "h": np.resize(range(6), 48),
     }
     found, truth = (
-        joint_draws(from_table(to_table(fit_model(fitted).posterior)), 20_000, 1, np.arange(4))[0]
+        joint_draws(from_table(to_table(fit_model(fitted).posterior)), 20_000, 1, ["Intercept|h"])[0]
         for method in ("inla", "mcmc")
         if (
             fitted := model(

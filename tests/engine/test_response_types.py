@@ -115,8 +115,9 @@ def test_both_methods_match_importance_sampling(family, link, censored, rng):
     weight, new, likelihoods = sample.weight, truth.observation(sample.draws, NEW), truth.log_likelihoods(sample.draws)
     left_out = weight[:, None] * np.exp(-likelihoods)
     pit = (left_out * truth.observation(sample.draws, truth.x).cdf(truth.y)).sum(axis=0) / left_out.sum(axis=0)
+    wanted = 80_000 if family == "ordinal" else 8000  # a rare category's probability has a heavy tail
     for method in ("inla", "mcmc"):
-        result = fit(**truth.request(), method=method, predict={"x": NEW}, mcmc={"min_ess": 8000})
+        result = fit(**truth.request(), method=method, predict={"x": NEW}, mcmc={"min_ess": wanted})
         assert warning(result, "approximation_unreliable") is None
         for name, values in zip(truth.names, truth.values(sample.draws).T, strict=True):
             entry, is_hyperparameter = result["coefficients"].get(name), name in result["hyperparameters"]

@@ -16,6 +16,7 @@ _MODE_TOLERANCE, _START_TOLERANCE = 1e-7, 1e-3
 # A batch of points is cut into runs of about this much work, which threads share.
 _RUN_WORK = 4e6
 _UNREFINED_COST = 100  # a point where every attempt at refining fails takes as long as this many
+_COUNTED_COPIES = 200  # so that a small weighted table gets the very points that its repeated rows would
 
 
 class Point(NamedTuple):
@@ -57,7 +58,8 @@ class Conditional:
         factor = float(np.diff(structure.panel) @ np.diff(structure.row_start).astype(float)) if effects else 0.0
         algebra = size**3 + factor + 100 * entries + 30 * effects * size + 10_000
         slots = len(self.problem.effects.place)
-        return 4 * algebra + self._rows * (6 * size**2 + 400 + 40 * slots * (size + slots)) if self._rows else algebra
+        rows = max(self._rows, min(float(self.problem.weight.sum()), _COUNTED_COPIES))
+        return 4 * algebra + rows * (6 * size**2 + 400 + 40 * slots * (size + slots)) if self._rows else algebra
 
     @property
     def spent(self) -> float:

@@ -148,6 +148,8 @@ def _found(job: Row[Any] | None, job_id: str) -> Row[Any]:
 
 def _summary(job: Row[Any]) -> dict[str, Any]:
     accepted = orjson.loads(job.request)
+    if "graphs" in accepted:
+        accepted["graphs"] = {name: _edge_count(graph) for name, graph in accepted["graphs"].items()}
     return {
         "id": job.id,
         "kind": job.kind,
@@ -162,6 +164,12 @@ def _summary(job: Row[Any]) -> dict[str, Any]:
         "request": accepted,
         "error": job.error and orjson.loads(job.error),
     }
+
+
+def _edge_count(graph: Any) -> dict[str, int]:
+    """A graph that the formula does not name has not been checked."""
+    edges = graph.get("edges") if isinstance(graph, dict) else None
+    return {"inline_edges": len(edges) if isinstance(edges, list) else 0}
 
 
 def _whole(job: Row[Any]) -> dict[str, Any]:

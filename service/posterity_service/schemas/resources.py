@@ -33,7 +33,7 @@ class JobSummarySchema(Schema):
     created_at = fields.DateTime(required=True)
     started_at = fields.DateTime(required=True, allow_none=True)
     ended_at = fields.DateTime(required=True, allow_none=True)
-    request = fields.Dict(required=True, metadata=about("As accepted, with an inline table reduced to its size."))
+    request = fields.Dict(required=True, metadata=about("As accepted, with inline tables and graphs reduced to size."))
     error = fields.Nested(ErrorSchema, required=True, allow_none=True)
 
 
