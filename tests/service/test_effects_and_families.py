@@ -31,7 +31,8 @@ def test_a_map_with_a_series_is_fitted_predicted_and_drawn_from(api, method):
     job = api.run(request | {"method": method, "seed": 1})
     assert JobSchema().validate(job) == {}
     assert job["request"]["graphs"] == {"g": {"inline_edges": 12}}
-    now, later, _ = job["result"]["predictions"]["expected"]["sd"]
+    ends = job["result"]["predictions"]["expected"]["quantiles"]
+    now, later, _ = np.log(np.divide(ends["0.975"], ends["0.025"]))
     assert later > 3 * now
     effect = job["result"]["effects"]["bym2(area)"]
     draws = api.get(job["result"]["draws"]["href"] + "?effect=bym2(area)&effect=rw1(month)").json["columns"]

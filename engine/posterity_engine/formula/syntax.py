@@ -113,6 +113,7 @@ def parser() -> lark.Lark:
     return lark.Lark.open("grammar.lark", __file__, parser="lalr", lexer="basic", transformer=_Builder())
 
 
+@functools.lru_cache(64)
 def parse(formula: str) -> tuple[Node, Node]:
     """The two sides of `response ~ terms`."""
     if len(formula) > limits.FORMULA_CHARACTERS:
