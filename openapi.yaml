@@ -101,6 +101,26 @@ paths:
           - failed
           - cancelled
         required: false
+      - in: query
+        name: kind
+        schema:
+          type: string
+          enum:
+          - fit
+          - exploration
+          - predictions
+          - quantities
+          - contrasts
+          - exceedance
+          - totals
+          - checks
+          - replicates
+          - log_likelihoods
+          - cross_validation
+          - drop_terms
+          - sensitivity
+          - averaged_predictions
+        required: false
       responses:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
@@ -116,6 +136,51 @@ paths:
       tags:
       - jobs
       operationId: listJobs
+  /v1/jobs/{job_id}/update:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+        '202':
+          description: Stored. The Location header is the new job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Job'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/Update'
+            example:
+              formula: . ~ . + I(dose^2)
+      summary: Fit again, with some of the request changed
+      description: 'The new job stands by itself: deleting the old one takes nothing from it.'
+      tags:
+      - jobs
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+      operationId: updateFit
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
   /v1/jobs/{job_id}:
     get:
       responses:
@@ -124,7 +189,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: '#/components/schemas/Job'
+                $ref: '#/components/schemas/AnyJob'
         default:
           $ref: '#/components/responses/DEFAULT_ERROR'
       summary: Read a job, with its result once it has succeeded
@@ -163,7 +228,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: '#/components/schemas/Job'
+                $ref: '#/components/schemas/AnyJob'
         default:
           $ref: '#/components/responses/DEFAULT_ERROR'
       summary: Cancel a queued or running job
@@ -177,6 +242,71 @@ paths:
       required: true
       schema:
         type: string
+  /v1/jobs/{job_id}/tables/{table}:
+    get:
+      parameters:
+      - in: query
+        name: offset
+        description: Rows to skip.
+        schema:
+          type: integer
+          default: 0
+          minimum: 0
+          maximum: 9007199254740992
+        required: false
+      - in: query
+        name: limit
+        description: For JSON, the default and the most is 10000. A download has every row by default.
+        schema:
+          type: integer
+          minimum: 1
+          maximum: 9007199254740992
+        required: false
+      - in: query
+        name: format
+        description: Overrides the Accept header.
+        schema:
+          type: string
+          enum:
+          - json
+          - csv
+          - parquet
+        required: false
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TablePage'
+            text/csv:
+              schema:
+                type: string
+                format: binary
+            application/vnd.apache.parquet:
+              schema:
+                type: string
+                format: binary
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      summary: A table in the result of a step, such as `contrasts` or `replicates`
+      tags:
+      - rows
+      operationId: readTable
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+    - in: path
+      name: table
+      required: true
+      schema:
+        type: string
+        minLength: 1
   /v1/jobs/{job_id}/observations:
     get:
       parameters:
@@ -287,7 +417,7 @@ paths:
           $ref: '#/components/responses/DEFAULT_ERROR'
       tags:
       - rows
-      summary: Predictions for the rows of `predict`
+      summary: The predictions of a fit or of a step
       operationId: readPredictions
     parameters:
     - in: path
@@ -295,6 +425,41 @@ paths:
       required: true
       schema:
         type: string
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/PredictionsJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/PredictionsJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/PredictionsRequest'
+      tags:
+      - workflow
+      summary: Predict, without refitting
+      operationId: submitPredictions
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
   /v1/jobs/{job_id}/effects:
     get:
       parameters:
@@ -497,6 +662,521 @@ paths:
       required: true
       schema:
         type: string
+  /v1/explorations:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ExplorationJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ExplorationJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ExplorationRequest'
+      tags:
+      - workflow
+      summary: Describe a table, and a formula's collinearity
+      operationId: submitExploration
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+  /v1/jobs/{job_id}/quantities:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/QuantitiesJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/QuantitiesJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/QuantitiesRequest'
+      tags:
+      - workflow
+      summary: The posterior of expressions in parameters and predictions
+      operationId: submitQuantities
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/contrasts:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ContrastsJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ContrastsJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ContrastsRequest'
+      tags:
+      - workflow
+      summary: Contrasts between levels, or an average slope
+      operationId: submitContrasts
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/exceedance:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ExceedanceJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ExceedanceJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ExceedanceRequest'
+      tags:
+      - workflow
+      summary: Values without the offset, and their chance of passing a threshold
+      operationId: submitExceedance
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/totals:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TotalsJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TotalsJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/TotalsRequest'
+      tags:
+      - workflow
+      summary: Joint totals of predictions
+      operationId: submitTotals
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/checks:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ChecksJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ChecksJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ChecksRequest'
+      tags:
+      - workflow
+      summary: Posterior or prior predictive checks
+      operationId: submitChecks
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/replicates:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ReplicatesJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ReplicatesJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ReplicatesRequest'
+      tags:
+      - workflow
+      summary: Data simulated from the posterior, the prior or given values
+      operationId: submitReplicates
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/log_likelihoods:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/LogLikelihoodsJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/LogLikelihoodsJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/LogLikelihoodsRequest'
+      tags:
+      - workflow
+      summary: Each row's log likelihood at each draw
+      operationId: submitLogLikelihoods
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/cross_validation:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/CrossValidationJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/CrossValidationJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CrossValidationRequest'
+      tags:
+      - workflow
+      summary: Leave one group out at a time
+      operationId: submitCrossValidation
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/drop_terms:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/DropTermsJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/DropTermsJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/DropTermsRequest'
+      tags:
+      - workflow
+      summary: Rank the models with one term fewer
+      operationId: submitDropTerms
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/jobs/{job_id}/sensitivity:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/SensitivityJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/SensitivityJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/SensitivityRequest'
+      tags:
+      - workflow
+      summary: Refit with the coefficients' priors changed
+      operationId: submitSensitivity
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+    parameters:
+    - in: path
+      name: job_id
+      required: true
+      schema:
+        type: string
+  /v1/predictions:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: The job ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AveragedPredictionsJob'
+        '202':
+          description: Stored. The Location header is the job's address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AveragedPredictionsJob'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/AveragedPredictionsRequest'
+      tags:
+      - workflow
+      summary: Predict from a weighted mixture of fits
+      operationId: submitAveragedPredictions
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+  /v1/comparisons:
+    post:
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Comparison'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ComparisonRequest'
+      summary: Rank fits of the same data
+      tags:
+      - workflow
+      operationId: compareFits
   /v1/datasets:
     post:
       responses:
@@ -622,6 +1302,8 @@ tags:
   description: Per-row results of any length.
 - name: draws
   description: Joint posterior draws.
+- name: workflow
+  description: Explore, predict, ask, check and compare.
 - name: datasets
   description: Tables that many fits can share.
 - name: health
@@ -710,6 +1392,52 @@ components:
         dataset:
           type: string
           description: The id of an uploaded dataset.
+      additionalProperties: false
+    PriorCorrelation:
+      type: object
+      properties:
+        names:
+          type: array
+          minItems: 2
+          maxItems: 5000
+          items:
+            type: string
+        matrix:
+          type: array
+          items:
+            type: array
+            items:
+              type: number
+      required:
+      - matrix
+      - names
+      additionalProperties: false
+    PriorsFrom:
+      type: object
+      properties:
+        job:
+          type: string
+          pattern: '[0-9a-f]{24}\Z'
+          description: The earlier fit.
+        names:
+          type: object
+          description: This model's name to the earlier fit's, or to null to take no prior. Other names match as they are.
+          additionalProperties:
+            type: string
+            nullable: true
+        sd_multiplier:
+          type: number
+          minimum: 1.0e-06
+          maximum: 1000000.0
+          description: The default is 1.
+        correlated:
+          type: boolean
+          description: Whether coefficients keep their posterior correlation. The default is true.
+        hyperparameters:
+          type: boolean
+          description: Whether those take priors too. The default is false.
+      required:
+      - job
       additionalProperties: false
     Mcmc:
       type: object
@@ -916,6 +1644,20 @@ components:
           - inla
           - flat
           description: For all else. The default is weak.
+        prior_correlation:
+          description: Among coefficients with normal priors.
+          allOf:
+          - $ref: '#/components/schemas/PriorCorrelation'
+        priors_from:
+          description: Priors from an earlier fit, where `priors` has none.
+          allOf:
+          - $ref: '#/components/schemas/PriorsFrom'
+        likelihood:
+          type: string
+          enum:
+          - ml
+          - reml
+          description: Adds the frequentist fit to the result.
         method:
           type: string
           enum:
@@ -953,7 +1695,7 @@ components:
           type: number
           minimum: 0.01
           maximum: 0.999
-          description: The mass of `hpd`. The default is 0.95.
+          description: The mass of each interval. The default is 0.95.
       required:
       - data
       - formula
@@ -1045,10 +1787,17 @@ components:
           description: The counts total, fitted, imputed and dropped; and censored, if any are.
           additionalProperties:
             type: integer
+        fingerprints:
+          type: object
+          description: Fits can be compared only if these are the same.
+          additionalProperties:
+            type: string
+            nullable: true
       required:
       - effects
       - factors
       - family
+      - fingerprints
       - formula
       - groups
       - link
@@ -1230,6 +1979,18 @@ components:
             items:
               type: number
               nullable: true
+        conditional_mode:
+          type: array
+          description: 'With `likelihood`: at its estimates.'
+          items:
+            type: number
+            nullable: true
+        conditional_sd:
+          type: array
+          description: Likewise.
+          items:
+            type: number
+            nullable: true
       required:
       - href
       - rows
@@ -1312,6 +2073,109 @@ components:
       - p_waic
       - waic
       - waic_se
+      additionalProperties: false
+    Profile:
+      type: object
+      properties:
+        x:
+          type: array
+          items:
+            type: number
+            nullable: true
+        zeta:
+          type: array
+          description: The signed root of twice the log likelihood's fall.
+          items:
+            type: number
+            nullable: true
+      additionalProperties: false
+    Estimate:
+      type: object
+      properties:
+        estimate:
+          type: number
+          description: Null if it is aliased or separated.
+          nullable: true
+        se:
+          type: number
+          description: Null at a bound.
+          nullable: true
+        statistic:
+          type: number
+          description: For a coefficient.
+          nullable: true
+        p_value:
+          type: number
+          description: Two-sided.
+          nullable: true
+        interval:
+          type: array
+          description: Profiled. An open end is null.
+          items:
+            type: number
+            nullable: true
+          nullable: true
+        profile:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Profile'
+      required:
+      - estimate
+      - interval
+      - profile
+      - se
+      additionalProperties: false
+    Likelihood:
+      type: object
+      properties:
+        method:
+          type: string
+        log_likelihood:
+          type: number
+          description: Restricted, under reml.
+          nullable: true
+        parameter_count:
+          type: integer
+        aic:
+          type: number
+          description: Akaike's criterion.
+          nullable: true
+        bic:
+          type: number
+          description: Schwarz's criterion.
+          nullable: true
+        statistic:
+          type: string
+          description: t or z.
+        residual_df:
+          type: number
+          description: For a model that R's lm or glm fits, as are the next two.
+        dispersion:
+          type: number
+          nullable: true
+        deviance:
+          type: number
+          nullable: true
+        coefficients:
+          type: object
+          description: By name.
+          additionalProperties:
+            $ref: '#/components/schemas/Estimate'
+        hyperparameters:
+          type: object
+          description: By name.
+          additionalProperties:
+            $ref: '#/components/schemas/Estimate'
+      required:
+      - aic
+      - bic
+      - coefficients
+      - hyperparameters
+      - log_likelihood
+      - method
+      - parameter_count
+      - statistic
       additionalProperties: false
     Draws:
       type: object
@@ -1465,7 +2329,7 @@ components:
           description: What was done with group effects.
         row:
           type: array
-          description: 'For imputations: the place in `data`, from 1.'
+          description: 'For the fit''s own rows: the place in `data`, from 1.'
           items:
             type: integer
         expected:
@@ -1474,6 +2338,10 @@ components:
           - $ref: '#/components/schemas/ColumnSummary'
         response:
           description: A new observation.
+          allOf:
+          - $ref: '#/components/schemas/ColumnSummary'
+        link:
+          description: The linear predictor, offset included.
           allOf:
           - $ref: '#/components/schemas/ColumnSummary'
         probabilities:
@@ -1528,6 +2396,10 @@ components:
               $ref: '#/components/schemas/Shape'
         criteria:
           $ref: '#/components/schemas/Criteria'
+        likelihood:
+          description: If the request has `likelihood`.
+          allOf:
+          - $ref: '#/components/schemas/Likelihood'
         diagnostics:
           type: object
           description: The check of the approximation, any reason to fall back, and how sampling went.
@@ -1633,6 +2505,252 @@ components:
       - started_at
       - status
       additionalProperties: false
+    Update:
+      type: object
+      properties:
+        data:
+          $ref: '#/components/schemas/Table'
+        formula:
+          type: string
+          description: R's formula language; at most 10000 characters.
+        family:
+          type: string
+          enum:
+          - gaussian
+          - gamma
+          - poisson
+          - negative_binomial
+          - binomial
+          - beta
+          - student_t
+          - lognormal
+          - weibull
+          - zero_inflated_poisson
+          - zero_inflated_negative_binomial
+          - ordinal
+          - null
+          description: The default is gaussian.
+          nullable: true
+        link:
+          type: string
+          description: 'The first is the default. gaussian: identity, log; gamma: log; poisson: log; negative_binomial: log;
+            binomial: logit, probit, cloglog; beta: logit; student_t: identity; lognormal: identity; weibull: log; zero_inflated_poisson:
+            log; zero_inflated_negative_binomial: log; ordinal: logit, probit'
+          nullable: true
+        factors:
+          type: object
+          description: Column to its levels in order, the reference first. Text columns are factors anyway.
+          additionalProperties:
+            type: array
+            minItems: 1
+            items: {}
+          nullable: true
+        trials:
+          type: string
+          description: The column of binomial trials.
+          nullable: true
+        se:
+          type: string
+          description: The column of known residual sds, for the gaussian family.
+          nullable: true
+        censored:
+          type: string
+          description: The column that is 1 where the response is right-censored, else 0.
+          nullable: true
+        event:
+          type: string
+          description: 'In place of `censored`: the column that is 1 where it is observed.'
+          nullable: true
+        graphs:
+          description: Name to an undirected graph, for besag() and bym2().
+          type: object
+          additionalProperties:
+            type: object
+            required:
+            - edges
+            additionalProperties: false
+            properties:
+              edges:
+                type: array
+                items:
+                  type: array
+                  items:
+                    oneOf:
+                    - type: string
+                    - type: number
+                  minItems: 2
+                  maxItems: 2
+              nodes:
+                type: array
+                items:
+                  oneOf:
+                  - type: string
+                  - type: number
+                description: Needed only for islands.
+          nullable: true
+        weights:
+          type: string
+          description: The column of frequency weights.
+          nullable: true
+        missing:
+          type: string
+          enum:
+          - error
+          - drop
+          - null
+          description: What a null outside the response does. The default is error. A null response is predicted.
+          nullable: true
+        priors:
+          description: Parameter name to its prior. `*` covers the unnamed coefficients but the intercept.
+          type: object
+          additionalProperties:
+            type: object
+            required:
+            - dist
+            additionalProperties: false
+            description: normal(mean, sd); student_t(df, location, scale); cauchy(location, scale); laplace(location, scale);
+              uniform(lower, upper); gamma(shape, rate); exponential(rate); lognormal(meanlog, sdlog); beta(a, b); pc(upper,
+              probability); lkj(eta); flat(); fixed(value). A normal may give `precision` in place of `sd`.
+            properties:
+              dist:
+                type: string
+                enum:
+                - normal
+                - student_t
+                - cauchy
+                - laplace
+                - uniform
+                - gamma
+                - exponential
+                - lognormal
+                - beta
+                - pc
+                - lkj
+                - flat
+                - fixed
+              'on':
+                type: string
+                enum:
+                - sd
+                - variance
+                - precision
+                - log_precision
+                - log
+                description: Which quantity has this density.
+              a:
+                type: number
+              b:
+                type: number
+              df:
+                type: number
+              eta:
+                type: number
+              location:
+                type: number
+              lower:
+                type: number
+              mean:
+                type: number
+              meanlog:
+                type: number
+              precision:
+                type: number
+              probability:
+                type: number
+              rate:
+                type: number
+              scale:
+                type: number
+              sd:
+                type: number
+              sdlog:
+                type: number
+              shape:
+                type: number
+              upper:
+                type: number
+              value:
+                type: number
+          nullable: true
+        default_priors:
+          type: string
+          enum:
+          - weak
+          - inla
+          - flat
+          - null
+          description: For all else. The default is weak.
+          nullable: true
+        prior_correlation:
+          description: Among coefficients with normal priors.
+          anyOf:
+          - $ref: '#/components/schemas/PriorCorrelation'
+          - type: object
+            nullable: true
+        priors_from:
+          description: Priors from an earlier fit, where `priors` has none.
+          anyOf:
+          - $ref: '#/components/schemas/PriorsFrom'
+          - type: object
+            nullable: true
+        likelihood:
+          type: string
+          enum:
+          - ml
+          - reml
+          - null
+          description: Adds the frequentist fit to the result.
+          nullable: true
+        method:
+          type: string
+          enum:
+          - auto
+          - inla
+          - mcmc
+          - null
+          description: The default is auto.
+          nullable: true
+        mcmc:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Mcmc'
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: Drawn and echoed if it is left out.
+          nullable: true
+        predict:
+          description: New rows. They do not change the posterior.
+          anyOf:
+          - $ref: '#/components/schemas/Predict'
+          - type: object
+            nullable: true
+        effect_marginals:
+          type: object
+          description: Effect name to the levels whose marginal densities are wanted. An empty list means all.
+          additionalProperties:
+            type: array
+            items: {}
+          nullable: true
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is 0.025, 0.5 and 0.975.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+          nullable: true
+        interval:
+          type: number
+          minimum: 0.01
+          maximum: 0.999
+          description: The mass of each interval. The default is 0.95.
+          nullable: true
+      additionalProperties: false
     JobSummary:
       type: object
       properties:
@@ -1706,6 +2824,2828 @@ components:
       required:
       - jobs
       - next
+      additionalProperties: false
+    AnyJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          type: object
+          description: As the call that made the job describes it.
+          additionalProperties: {}
+          nullable: true
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    TablePage:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+      required:
+      - href
+      - rows
+      additionalProperties: true
+    ExplorationRequest:
+      type: object
+      properties:
+        data:
+          $ref: '#/components/schemas/Table'
+        formula:
+          type: string
+          description: Gives the variance inflation of its fixed terms.
+        factors:
+          type: object
+          description: Column to its levels in order, the reference first. Text columns are factors anyway.
+          additionalProperties:
+            type: array
+            minItems: 1
+            items: {}
+        columns:
+          type: array
+          minItems: 1
+          description: The default is all.
+          items:
+            type: string
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is the quartiles, 0.025 and 0.975.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+      required:
+      - data
+      additionalProperties: false
+    Description:
+      type: object
+      properties:
+        type:
+          type: string
+        missing:
+          type: integer
+        distinct:
+          type: integer
+        infinite:
+          type: integer
+        zeros:
+          type: integer
+        mean:
+          type: number
+          nullable: true
+        sd:
+          type: number
+          nullable: true
+        min:
+          type: number
+          nullable: true
+        max:
+          type: number
+          nullable: true
+        quantiles:
+          type: object
+          description: Probability to quantile.
+          additionalProperties:
+            type: number
+            nullable: true
+        levels:
+          type: object
+          description: The counts of the commonest 100, for a factor or up to 20 distinct numbers.
+          additionalProperties:
+            type: integer
+      required:
+      - missing
+      - type
+      additionalProperties: false
+    Correlations:
+      type: object
+      properties:
+        columns:
+          type: array
+          description: Those that are numbers and vary.
+          items:
+            type: string
+        matrix:
+          type: array
+          description: Pearson's, each on the rows that have both.
+          items:
+            type: array
+            items:
+              type: number
+              nullable: true
+      additionalProperties: false
+    Inflation:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: That have every column of the formula.
+        terms:
+          type: object
+          description: Each one's `vif`, `df`, and `se_inflation`, which is vif^(1 / 2 df).
+          additionalProperties:
+            type: object
+            additionalProperties: {}
+        coefficients:
+          type: object
+          description: Each one's factor.
+          additionalProperties:
+            type: number
+            nullable: true
+      required:
+      - coefficients
+      - rows
+      - terms
+      additionalProperties: false
+    ExplorationResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        rows:
+          type: integer
+        columns:
+          type: object
+          description: By name.
+          additionalProperties:
+            $ref: '#/components/schemas/Description'
+        correlations:
+          $ref: '#/components/schemas/Correlations'
+        variance_inflation:
+          description: With `formula`.
+          allOf:
+          - $ref: '#/components/schemas/Inflation'
+      required:
+      - columns
+      - correlations
+      - rows
+      - timing
+      - warnings
+      additionalProperties: false
+    ExplorationJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/ExplorationResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    Grid:
+      type: object
+      properties:
+        along:
+          type: string
+          description: The column to run over its range.
+        points:
+          type: integer
+          minimum: 2
+          maximum: 10000
+          description: How many values of it. The default is 50.
+        by:
+          type: array
+          minItems: 1
+          maxItems: 10
+          description: Columns to take at each level, or at their quartiles. One name may stand without the list.
+          items:
+            type: string
+        at:
+          type: object
+          description: Column to its value, or to a list of them.
+          additionalProperties: {}
+      additionalProperties: false
+    PredictionsRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is the fit's.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+        data:
+          $ref: '#/components/schemas/Table'
+        grid:
+          $ref: '#/components/schemas/Grid'
+        groups:
+          type: string
+          enum:
+          - conditional
+          - zero
+          - integrated
+          description: What is done with group effects. For those that a grid does not name, it is zero. The default is conditional.
+      additionalProperties: false
+    PredictionsResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        predictions:
+          description: For each row.
+          allOf:
+          - $ref: '#/components/schemas/Predictions'
+      required:
+      - predictions
+      - timing
+      - warnings
+      additionalProperties: false
+    PredictionsJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/PredictionsResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    QuantitiesRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is the fit's.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+        data:
+          $ref: '#/components/schemas/Table'
+        grid:
+          $ref: '#/components/schemas/Grid'
+        groups:
+          type: string
+          enum:
+          - conditional
+          - zero
+          - integrated
+          description: What is done with group effects. For those that a grid does not name, it is zero. The default is conditional.
+        quantities:
+          type: object
+          minLength: 1
+          maxLength: 200
+          description: A name to an expression, such as `exp(dose)`, `dose > 0.2` or `expected(2) / expected(1) - 1`.
+          additionalProperties:
+            type: string
+        interval:
+          type: number
+          minimum: 0.01
+          maximum: 0.999
+          description: The mass of each interval. The default is the fit's.
+        draws:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+          description: By default as many as the size allows. An MCMC fit gives at most its summarised draws.
+      required:
+      - quantities
+      additionalProperties: false
+    QuantityErrors:
+      type: object
+      properties:
+        mean:
+          type: number
+          description: Of the mean.
+          nullable: true
+        sd:
+          type: number
+          description: Of the sd.
+          nullable: true
+        quantiles:
+          type: object
+          description: Of each quantile.
+          additionalProperties:
+            type: number
+            nullable: true
+        probability:
+          type: number
+          description: Of a statement's probability.
+          nullable: true
+      additionalProperties: false
+    Quantity:
+      type: object
+      properties:
+        probability:
+          type: number
+        mean:
+          type: number
+          description: Null if a tail is too heavy for it.
+          nullable: true
+        sd:
+          type: number
+          description: Likewise.
+          nullable: true
+        quantiles:
+          type: object
+          description: Probability to quantile.
+          additionalProperties:
+            type: number
+        mode:
+          type: number
+        hpd:
+          type: array
+          items:
+            type: array
+            items:
+              type: number
+        marginal:
+          $ref: '#/components/schemas/Density'
+        mcse:
+          description: Monte Carlo standard errors.
+          allOf:
+          - $ref: '#/components/schemas/QuantityErrors'
+      required:
+      - mcse
+      additionalProperties: false
+    QuantitiesResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        draws:
+          type: integer
+          description: How many stand behind it.
+        quantities:
+          type: object
+          description: By name. Null if it is undefined at some draws.
+          additionalProperties:
+            anyOf:
+            - type: object
+              nullable: true
+            - $ref: '#/components/schemas/Quantity'
+      required:
+      - draws
+      - quantities
+      - timing
+      - warnings
+      additionalProperties: false
+    QuantitiesJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/QuantitiesResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    ContrastsRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is the fit's.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+        data:
+          $ref: '#/components/schemas/Table'
+        grid:
+          $ref: '#/components/schemas/Grid'
+        groups:
+          type: string
+          enum:
+          - conditional
+          - zero
+          - integrated
+          description: What is done with group effects. For those that a grid does not name, it is zero. The default is conditional.
+        of:
+          type: string
+          description: A factor, for its contrasts; or a number, for its average slope.
+        values:
+          type: array
+          minItems: 2
+          maxItems: 10000
+          description: The values to compare, the reference first. By default every level.
+          items: {}
+        by:
+          type: array
+          minItems: 1
+          maxItems: 10
+          description: Averages within each level of these. One name may stand without the list.
+          items:
+            type: string
+        scale:
+          type: string
+          enum:
+          - expected
+          - link
+          description: What is averaged. The default is expected.
+        comparison:
+          type: string
+          enum:
+          - difference
+          - ratio
+          - odds_ratio
+          description: Of the averages. The default is difference.
+        pairs:
+          type: string
+          enum:
+          - reference
+          - adjacent
+          - all
+          description: What each level is compared with. The default is reference.
+        threshold:
+          type: number
+          description: Gives `probability_above`. The default is that of no effect.
+        interval:
+          type: number
+          minimum: 0.01
+          maximum: 0.999
+          description: The mass of each interval. The default is the fit's.
+        draws:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+          description: By default as many as the size allows. An MCMC fit gives at most its summarised draws.
+      required:
+      - of
+      additionalProperties: false
+    Ends:
+      type: object
+      properties:
+        lower:
+          type: array
+          items:
+            type: number
+            nullable: true
+        upper:
+          type: array
+          items:
+            type: number
+            nullable: true
+      additionalProperties: false
+    Levels:
+      type: object
+      properties:
+        mean:
+          type: array
+          items:
+            type: number
+            nullable: true
+        sd:
+          type: array
+          items:
+            type: number
+            nullable: true
+        quantiles:
+          type: object
+          description: Probability to quantiles.
+          additionalProperties:
+            type: array
+            items:
+              type: number
+              nullable: true
+        probability_above:
+          type: array
+          description: The `threshold`.
+          items:
+            type: number
+            nullable: true
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        row:
+          type: array
+          description: From 1, where the entries are rows.
+          items:
+            type: integer
+        by:
+          type: array
+          description: The level of the request's `by`.
+          items:
+            type: string
+        levels:
+          type: array
+          description: Of the column or the effect.
+          items:
+            type: string
+        against:
+          type: array
+          description: The level that it is compared with.
+          items:
+            type: string
+        hpd:
+          $ref: '#/components/schemas/Ends'
+        probability_highest:
+          type: array
+          description: Among the levels.
+          items:
+            type: number
+            nullable: true
+        probability_lowest:
+          type: array
+          description: Likewise.
+          items:
+            type: number
+            nullable: true
+      required:
+      - href
+      - quantiles
+      - rows
+      additionalProperties: false
+    ContrastsResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        draws:
+          type: integer
+          description: How many stand behind it.
+        of:
+          type: string
+        scale:
+          type: string
+        comparison:
+          type: string
+          description: As asked, or slope.
+        threshold:
+          type: number
+        levels:
+          description: The average prediction at each level.
+          allOf:
+          - $ref: '#/components/schemas/Levels'
+        contrasts:
+          description: Each pair of levels, or the slope.
+          allOf:
+          - $ref: '#/components/schemas/Levels'
+      required:
+      - comparison
+      - contrasts
+      - draws
+      - of
+      - scale
+      - threshold
+      - timing
+      - warnings
+      additionalProperties: false
+    ContrastsJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/ContrastsResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    ExceedanceRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is the fit's.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+        data:
+          $ref: '#/components/schemas/Table'
+        grid:
+          $ref: '#/components/schemas/Grid'
+        groups:
+          type: string
+          enum:
+          - conditional
+          - zero
+          - integrated
+          description: What is done with group effects. For those that a grid does not name, it is zero. The default is conditional.
+        threshold:
+          type: number
+          description: Gives `probability_above`.
+        by:
+          type: array
+          minItems: 1
+          maxItems: 10
+          description: Averages the rows within each level of these, by their exposure. One name may stand without the list.
+          items:
+            type: string
+        effect:
+          type: string
+          description: In place of rows, the levels of this effect.
+        offset:
+          type: boolean
+          description: Whether to keep the offset. The default is false.
+        draws:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+          description: By default as many as the size allows. An MCMC fit gives at most its summarised draws.
+      additionalProperties: false
+    ExceedanceResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        draws:
+          type: integer
+          description: How many stand behind it.
+        scale:
+          type: string
+          description: expected; or for an effect, ratio or link.
+        threshold:
+          type: number
+          description: As asked.
+          nullable: true
+        exceedance:
+          description: For each row or level.
+          allOf:
+          - $ref: '#/components/schemas/Levels'
+      required:
+      - draws
+      - exceedance
+      - scale
+      - threshold
+      - timing
+      - warnings
+      additionalProperties: false
+    ExceedanceJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/ExceedanceResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    TotalsRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is the fit's.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+        data:
+          $ref: '#/components/schemas/Table'
+        grid:
+          $ref: '#/components/schemas/Grid'
+        groups:
+          type: string
+          enum:
+          - conditional
+          - zero
+          - integrated
+          description: What is done with group effects. For those that a grid does not name, it is zero. The default is conditional.
+        by:
+          type: array
+          minItems: 1
+          maxItems: 10
+          description: Gives a total for each level of these. One name may stand without the list.
+          items:
+            type: string
+        threshold:
+          type: number
+          description: Gives `probability_above`.
+        draws:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+          description: By default as many as the size allows. An MCMC fit gives at most its summarised draws.
+      additionalProperties: false
+    Exceeding:
+      type: object
+      properties:
+        mean:
+          type: array
+          items:
+            type: number
+            nullable: true
+        sd:
+          type: array
+          items:
+            type: number
+            nullable: true
+        quantiles:
+          type: object
+          description: Probability to quantiles.
+          additionalProperties:
+            type: array
+            items:
+              type: number
+              nullable: true
+        probability_above:
+          type: array
+          description: The `threshold`.
+          items:
+            type: number
+            nullable: true
+      required:
+      - quantiles
+      additionalProperties: false
+    Totals:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        levels:
+          type: array
+          description: Of `by`, joined by colons.
+          items:
+            type: string
+        count:
+          type: array
+          description: Of its rows.
+          items:
+            type: number
+            nullable: true
+        expected:
+          description: The sum of the rows' means.
+          allOf:
+          - $ref: '#/components/schemas/Exceeding'
+        response:
+          description: The sum of new observations.
+          allOf:
+          - $ref: '#/components/schemas/Exceeding'
+      required:
+      - href
+      - rows
+      additionalProperties: false
+    TotalsResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        draws:
+          type: integer
+          description: How many stand behind it.
+        threshold:
+          type: number
+          description: As asked.
+          nullable: true
+        totals:
+          description: For each level.
+          allOf:
+          - $ref: '#/components/schemas/Totals'
+      required:
+      - draws
+      - threshold
+      - timing
+      - totals
+      - warnings
+      additionalProperties: false
+    TotalsJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/TotalsResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    ChecksRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is the fit's.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+        source:
+          type: string
+          enum:
+          - posterior
+          - prior
+          description: Where the parameters are drawn from. The default is posterior.
+        statistics:
+          type: array
+          minItems: 1
+          maxItems: 30
+          description: Any of mean, sd, min, max, median, zeros, dispersion, and quantiles such as q0.9.
+          items:
+            type: string
+        by:
+          type: array
+          minItems: 1
+          maxItems: 10
+          description: Gives the statistics for each level of these too. One name may stand without the list.
+          items:
+            type: string
+        along:
+          type: string
+          description: Gives each row's predictive interval, in the order of this column.
+        groups:
+          type: string
+          enum:
+          - conditional
+          - new
+          description: Whether groups keep their effects, or draw new ones. The default is conditional.
+        draws:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+          description: By default as many as the size allows. An MCMC fit gives at most its summarised draws.
+      additionalProperties: false
+    DrawnSummary:
+      type: object
+      properties:
+        mean:
+          type: number
+          description: Over the draws.
+          nullable: true
+        sd:
+          type: number
+          description: Likewise.
+          nullable: true
+        quantiles:
+          type: object
+          description: Probability to quantile.
+          additionalProperties:
+            type: number
+            nullable: true
+        draws:
+          type: array
+          description: The first 1,000.
+          items:
+            type: number
+            nullable: true
+      required:
+      - mean
+      - quantiles
+      - sd
+      additionalProperties: false
+    Statistic:
+      type: object
+      properties:
+        observed:
+          type: number
+          description: Averaged over the draws, if it depends on them.
+          nullable: true
+        p_value:
+          type: number
+          description: P(replicated > observed), with ties counting half.
+          nullable: true
+        rejected:
+          type: boolean
+          description: Whether that is below 0.025 or above 0.975.
+        replicated:
+          $ref: '#/components/schemas/DrawnSummary'
+      required:
+      - observed
+      - p_value
+      - rejected
+      - replicated
+      additionalProperties: false
+    Uniformity:
+      type: object
+      properties:
+        statistic:
+          type: number
+          description: Kolmogorov's distance from uniform.
+          nullable: true
+        p_value:
+          type: number
+          description: Of that distance.
+          nullable: true
+        rejected:
+          type: boolean
+          description: Whether that is below 0.05.
+        histogram:
+          type: object
+          description: '`counts` in ten even bins, and the `band` that holds 95% of such counts.'
+          additionalProperties:
+            type: array
+            items:
+              type: number
+              nullable: true
+      required:
+      - histogram
+      - p_value
+      - rejected
+      - statistic
+      additionalProperties: false
+    RowChances:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        row:
+          type: array
+          description: The place in the fit's data, from 1.
+          items:
+            type: integer
+        observed:
+          type: array
+          items:
+            type: number
+            nullable: true
+        p_value:
+          type: array
+          description: P(a replicate > observed), with ties counting half.
+          items:
+            type: number
+            nullable: true
+      required:
+      - href
+      - rows
+      additionalProperties: false
+    StatisticColumns:
+      type: object
+      properties:
+        mean:
+          type: array
+          items:
+            type: number
+            nullable: true
+        sd:
+          type: array
+          items:
+            type: number
+            nullable: true
+        quantiles:
+          type: object
+          description: Probability to quantiles.
+          additionalProperties:
+            type: array
+            items:
+              type: number
+              nullable: true
+        observed:
+          type: array
+          items:
+            type: number
+            nullable: true
+        p_value:
+          type: array
+          items:
+            type: number
+            nullable: true
+      required:
+      - quantiles
+      additionalProperties: false
+    GroupStatistics:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        levels:
+          type: array
+          description: Of `by`, joined by colons.
+          items:
+            type: string
+        count:
+          type: array
+          description: Of its rows.
+          items:
+            type: number
+            nullable: true
+        statistics:
+          type: object
+          description: By name; the summary is of the replicates.
+          additionalProperties:
+            $ref: '#/components/schemas/StatisticColumns'
+      required:
+      - href
+      - rows
+      additionalProperties: false
+    Intervals:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        row:
+          type: array
+          description: The place in the fit's data, from 1.
+          items:
+            type: integer
+        x:
+          type: array
+          description: The column `along`.
+          items: {}
+        observed:
+          type: array
+          items:
+            type: number
+            nullable: true
+        response:
+          $ref: '#/components/schemas/ColumnSummary'
+      required:
+      - href
+      - rows
+      additionalProperties: false
+    ChecksResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        draws:
+          type: integer
+          description: How many stand behind it.
+        source:
+          type: string
+        statistics:
+          type: object
+          description: By name.
+          additionalProperties:
+            $ref: '#/components/schemas/Statistic'
+        r_squared:
+          description: The variance of the rows' means, over that plus the noise's.
+          allOf:
+          - $ref: '#/components/schemas/DrawnSummary'
+        pit:
+          description: Of the randomised leave-one-out PIT.
+          allOf:
+          - $ref: '#/components/schemas/Uniformity'
+        p_values:
+          description: For each fitted row.
+          allOf:
+          - $ref: '#/components/schemas/RowChances'
+        by_group:
+          description: With `by`.
+          allOf:
+          - $ref: '#/components/schemas/GroupStatistics'
+        intervals:
+          description: With `along`.
+          allOf:
+          - $ref: '#/components/schemas/Intervals'
+        coverage:
+          type: object
+          description: 'With `along`: the share of rows at or below each quantile.'
+          additionalProperties:
+            type: number
+            nullable: true
+      required:
+      - draws
+      - p_values
+      - r_squared
+      - source
+      - statistics
+      - timing
+      - warnings
+      additionalProperties: false
+    ChecksJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/ChecksResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    ReplicatesRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        data:
+          $ref: '#/components/schemas/Table'
+        grid:
+          $ref: '#/components/schemas/Grid'
+        groups:
+          type: string
+          enum:
+          - conditional
+          - zero
+          - integrated
+          - new
+          description: What is done with group effects. The default is conditional.
+        source:
+          type: string
+          enum:
+          - posterior
+          - prior
+          description: Where the parameters are drawn from. The default is posterior.
+        parameters:
+          type: object
+          description: Simulates from these values instead. Any other is at its posterior median.
+          additionalProperties:
+            type: number
+            minimum: -1.0e+100
+            maximum: 1.0e+100
+        draws:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+          description: By default as many as the size allows. An MCMC fit gives at most its summarised draws.
+      additionalProperties: false
+    Matrix:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        row:
+          type: array
+          description: The place in the fit's data, from 1.
+          items:
+            type: integer
+        draws:
+          type: array
+          description: A list for each row. A download has the columns draw_1 and on.
+          items:
+            type: array
+            items:
+              type: number
+              nullable: true
+      required:
+      - href
+      - rows
+      additionalProperties: false
+    ReplicatesResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        draws:
+          type: integer
+          description: How many stand behind it.
+        source:
+          type: string
+          description: posterior, prior or parameters.
+        parameters:
+          type: object
+          description: The values that were used; from the prior, a list of each one's draws.
+          additionalProperties: {}
+        response_levels:
+          type: array
+          description: 'For the ordinal family: what 1, 2 and on stand for.'
+          items:
+            type: string
+        replicates:
+          description: New observations.
+          allOf:
+          - $ref: '#/components/schemas/Matrix'
+      required:
+      - draws
+      - replicates
+      - source
+      - timing
+      - warnings
+      additionalProperties: false
+    ReplicatesJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/ReplicatesResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    LogLikelihoodsRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        draws:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+          description: By default as many as the size allows. An MCMC fit gives at most its summarised draws.
+      additionalProperties: false
+    LogLikelihoodsResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        draws:
+          type: integer
+          description: How many stand behind it.
+        log_likelihoods:
+          description: Of one copy of each fitted row.
+          allOf:
+          - $ref: '#/components/schemas/Matrix'
+      required:
+      - draws
+      - log_likelihoods
+      - timing
+      - warnings
+      additionalProperties: false
+    LogLikelihoodsJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/LogLikelihoodsResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    CrossValidationRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        by:
+          type: array
+          minItems: 1
+          maxItems: 10
+          description: The columns whose levels are left out. One name may stand without the list.
+          items:
+            type: string
+        folds:
+          type: integer
+          minimum: 2
+          maximum: 10000
+          description: By default one for each level, or 10 if they are very many.
+      required:
+      - by
+      additionalProperties: false
+    Folds:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        levels:
+          type: array
+          description: Of `by`, joined by colons.
+          items:
+            type: string
+        count:
+          type: array
+          description: Of its rows.
+          items:
+            type: number
+            nullable: true
+        fold:
+          type: array
+          items:
+            type: integer
+        elpd:
+          type: array
+          description: The sum over its rows.
+          items:
+            type: number
+            nullable: true
+      required:
+      - href
+      - rows
+      additionalProperties: false
+    HeldOut:
+      type: object
+      properties:
+        rows:
+          type: integer
+          description: In the whole table.
+        href:
+          type: string
+          description: Its pages and downloads. Past 10000 rows, a result has only this and `rows`.
+        offset:
+          type: integer
+          description: 'On a page: the rows before it.'
+        next:
+          type: string
+          description: 'On a page: the next one.'
+          nullable: true
+        row:
+          type: array
+          description: The place in the fit's data, from 1.
+          items:
+            type: integer
+        log_density:
+          type: array
+          description: Of the row, given the other folds.
+          items:
+            type: number
+            nullable: true
+      required:
+      - href
+      - rows
+      additionalProperties: false
+    CrossValidationResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        folds:
+          type: integer
+        elpd:
+          type: number
+          description: The sum of `log_density`.
+          nullable: true
+        elpd_se:
+          type: number
+          description: Its standard error, with groups as the units.
+          nullable: true
+        elpd_loo:
+          type: number
+          description: The fit's own, which leaves out single rows.
+          nullable: true
+        by_group:
+          description: For each level.
+          allOf:
+          - $ref: '#/components/schemas/Folds'
+        held_out:
+          description: For each fitted row.
+          allOf:
+          - $ref: '#/components/schemas/HeldOut'
+      required:
+      - by_group
+      - elpd
+      - elpd_loo
+      - elpd_se
+      - folds
+      - held_out
+      - timing
+      - warnings
+      additionalProperties: false
+    CrossValidationJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/CrossValidationResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    DropTermsRequest:
+      type: object
+      properties: {}
+      additionalProperties: false
+    Rank:
+      type: object
+      properties:
+        job:
+          type: string
+        dropped:
+          type: string
+          description: 'In place of `job`: the term, or null for the full model.'
+          nullable: true
+        dropped_priors:
+          type: array
+          description: The keys of the priors that went with it.
+          items:
+            type: string
+        formula:
+          type: string
+        family:
+          type: string
+        elpd_diff:
+          type: number
+          description: Its `elpd_loo` less the first's.
+          nullable: true
+        elpd_diff_se:
+          type: number
+          description: From the differences row by row.
+          nullable: true
+        elpd_loo:
+          type: number
+          description: As in the fit's `criteria`, as are the next seven.
+          nullable: true
+        elpd_loo_se:
+          type: number
+          description: ''
+          nullable: true
+        p_loo:
+          type: number
+          description: ''
+          nullable: true
+        waic:
+          type: number
+          description: ''
+          nullable: true
+        p_waic:
+          type: number
+          description: ''
+          nullable: true
+        dic:
+          type: number
+          description: ''
+          nullable: true
+        p_dic:
+          type: number
+          description: ''
+          nullable: true
+        log_marginal_likelihood:
+          type: number
+          description: ''
+          nullable: true
+        waic_diff:
+          type: number
+          description: Above the lowest.
+          nullable: true
+        waic_weight:
+          type: number
+          description: Akaike's weight.
+          nullable: true
+        dic_diff:
+          type: number
+          description: Above the lowest.
+          nullable: true
+        dic_weight:
+          type: number
+          description: Akaike's weight.
+          nullable: true
+        stacking_weight:
+          type: number
+          description: Its share in the mixture with the best `elpd_loo`.
+          nullable: true
+      required:
+      - dic
+      - dic_diff
+      - dic_weight
+      - elpd_diff
+      - elpd_diff_se
+      - elpd_loo
+      - elpd_loo_se
+      - family
+      - formula
+      - log_marginal_likelihood
+      - p_dic
+      - p_loo
+      - p_waic
+      - stacking_weight
+      - waic
+      - waic_diff
+      - waic_weight
+      additionalProperties: false
+    DropTermsResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        ranked_by:
+          type: string
+          description: elpd_loo, or waic if a fit has none.
+        ranking:
+          type: array
+          description: The best first.
+          items:
+            $ref: '#/components/schemas/Rank'
+      required:
+      - ranked_by
+      - ranking
+      - timing
+      - warnings
+      additionalProperties: false
+    DropTermsJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/DropTermsResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    SensitivityRequest:
+      type: object
+      properties:
+        percent:
+          type: array
+          minItems: 1
+          maxItems: 10
+          description: The changes to each coefficient prior's mean and variance. The default is -20 and 20.
+          items:
+            type: number
+            minimum: -99.0
+            maximum: 10000.0
+      additionalProperties: false
+    ChangedParameter:
+      type: object
+      properties:
+        mode:
+          type: number
+        hpd:
+          type: array
+          description: '[lower, upper] intervals.'
+          items:
+            type: array
+            items:
+              type: number
+        marginal:
+          $ref: '#/components/schemas/Density'
+        mcse:
+          description: Monte Carlo standard errors, if it was sampled.
+          allOf:
+          - $ref: '#/components/schemas/Errors'
+        mean:
+          type: number
+          description: Null if it does not exist.
+          nullable: true
+        sd:
+          type: number
+          description: Null if it does not exist.
+          nullable: true
+        quantiles:
+          type: object
+          description: Probability to quantile.
+          additionalProperties:
+            type: number
+        prior:
+          type: object
+          description: 'The prior used, its `sd` before truncation, and its `source`: request, weak, inla or flat.'
+          additionalProperties: {}
+        precision:
+          description: Of 1 / sd², for a standard deviation.
+          allOf:
+          - $ref: '#/components/schemas/Marginal'
+        change:
+          type: object
+          description: 'Of the mean: as `mean`, `percent` and `in_sds`. And `sd_ratio`.'
+          additionalProperties:
+            type: number
+            nullable: true
+      required:
+      - change
+      - hpd
+      - marginal
+      - mean
+      - mode
+      - prior
+      - quantiles
+      - sd
+      additionalProperties: false
+    Refit:
+      type: object
+      properties:
+        percent:
+          type: number
+        method:
+          type: string
+        criteria:
+          $ref: '#/components/schemas/Criteria'
+        coefficients:
+          type: object
+          description: By name.
+          additionalProperties:
+            $ref: '#/components/schemas/ChangedParameter'
+        hyperparameters:
+          type: object
+          description: By name.
+          additionalProperties:
+            $ref: '#/components/schemas/ChangedParameter'
+      required:
+      - coefficients
+      - criteria
+      - hyperparameters
+      - method
+      - percent
+      additionalProperties: false
+    SensitivityResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        largest_change_in_sds:
+          type: number
+          description: Of any posterior mean.
+          nullable: true
+        original:
+          type: object
+          description: The fit's `coefficients` and `hyperparameters`.
+          additionalProperties:
+            type: object
+            additionalProperties:
+              $ref: '#/components/schemas/Parameter'
+        refits:
+          type: array
+          items:
+            $ref: '#/components/schemas/Refit'
+      required:
+      - largest_change_in_sds
+      - original
+      - refits
+      - timing
+      - warnings
+      additionalProperties: false
+    SensitivityJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/SensitivityResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    AveragedPredictionsRequest:
+      type: object
+      properties:
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: The default is the fit's.
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is the fit's.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+        jobs:
+          type: array
+          minItems: 1
+          maxItems: 100
+          items:
+            type: string
+            pattern: '[0-9a-f]{24}\Z'
+            description: A fit.
+        data:
+          $ref: '#/components/schemas/Table'
+        weights:
+          description: The default is stacking.
+          oneOf:
+          - type: string
+            enum:
+            - stacking
+            - waic
+            - dic
+          - type: array
+            items:
+              type: number
+        groups:
+          type: string
+          enum:
+          - conditional
+          - zero
+          - integrated
+          description: What is done with group effects. The default is conditional.
+        draws:
+          type: integer
+          minimum: 1
+          maximum: 1000000
+          description: By default as many as the size allows. An MCMC fit gives at most its summarised draws.
+      required:
+      - data
+      - jobs
+      additionalProperties: false
+    AveragedPredictionsResult:
+      type: object
+      properties:
+        warnings:
+          type: array
+          description: Doubts about the fit come first.
+          items:
+            $ref: '#/components/schemas/Notice'
+        timing:
+          type: object
+          description: Seconds.
+          additionalProperties:
+            type: number
+        groups:
+          type: string
+          description: What was done with group effects.
+        grid:
+          type: object
+          description: The columns of the grid, if there is one.
+          additionalProperties:
+            type: array
+            items: {}
+        predictions:
+          description: For each row.
+          allOf:
+          - $ref: '#/components/schemas/Predictions'
+        draws:
+          type: integer
+          description: How many stand behind it.
+        weights:
+          type: object
+          description: By job.
+          additionalProperties:
+            type: number
+      required:
+      - draws
+      - predictions
+      - timing
+      - warnings
+      - weights
+      additionalProperties: false
+    AveragedPredictionsJob:
+      type: object
+      properties:
+        id:
+          type: string
+        kind:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+        progress:
+          type: number
+          description: From 0 to 1.
+        stage:
+          type: string
+          description: What a running job is doing.
+          nullable: true
+        attempts:
+          type: integer
+        seed:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        started_at:
+          type: string
+          format: date-time
+          nullable: true
+        ended_at:
+          type: string
+          format: date-time
+          nullable: true
+        request:
+          type: object
+          description: As accepted, with inline tables and graphs reduced to size.
+          additionalProperties: {}
+        error:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/Error'
+        result:
+          anyOf:
+          - type: object
+            nullable: true
+          - $ref: '#/components/schemas/AveragedPredictionsResult'
+      required:
+      - attempts
+      - created_at
+      - ended_at
+      - error
+      - id
+      - kind
+      - progress
+      - request
+      - result
+      - seed
+      - stage
+      - started_at
+      - status
+      additionalProperties: false
+    ComparisonRequest:
+      type: object
+      properties:
+        jobs:
+          type: array
+          minItems: 1
+          maxItems: 100
+          items:
+            type: string
+            pattern: '[0-9a-f]{24}\Z'
+            description: A fit.
+      required:
+      - jobs
+      additionalProperties: false
+    Comparison:
+      type: object
+      properties:
+        warnings:
+          type: array
+          items:
+            $ref: '#/components/schemas/Notice'
+        ranked_by:
+          type: string
+          description: elpd_loo, or waic if a fit has none.
+        ranking:
+          type: array
+          description: The best first.
+          items:
+            $ref: '#/components/schemas/Rank'
+      required:
+      - ranked_by
+      - ranking
+      - warnings
       additionalProperties: false
     InlineTable:
       type: object

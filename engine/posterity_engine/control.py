@@ -29,7 +29,17 @@ class Control:
         self.budget = _BUDGET_PER_SECOND * seconds
         self.stop_flag = np.zeros(1, np.int64)
         self.stage = "starting"
-        self.fraction = 0.0
+        self.fraction = 0.0  # of the present part
+        self._part, self._parts = 0, 1
+
+    @property
+    def progress(self) -> float:
+        return (self._part + self.fraction) / self._parts
+
+    def begin_part(self, part: int, parts: int) -> None:
+        """Of a job that is several fits."""
+        self.check()
+        self.fraction, self._part, self._parts = 0.0, part, parts
 
     def stop(self) -> None:
         self.stop_flag[0] = 1

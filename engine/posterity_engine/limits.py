@@ -9,5 +9,6 @@ EFFECT_SIZE = 10_000_000  # of one smooth, temporal or spatial effect: its knots
 EFFECT_MARGINALS = 1_000
 DESIGN_CELLS = 400_000_000  # rows times coefficients
 DRAW_CELLS = 100_000_000  # kept draws times coefficients and hyperparameters
+MADE_CELLS = 50_000_000  # draws times the quantities that are held at once
 FORMULA_CHARACTERS = 10_000
 FORMULA_DEPTH = 50

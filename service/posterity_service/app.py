@@ -11,10 +11,11 @@ from werkzeug.routing import BaseConverter
 
 from posterity_engine.errors import quoted
 from posterity_service.problems import PROBLEM_TYPE, HttpError, register_problems
-from posterity_service.routes import datasets, docs, draws, health, jobs, rows
+from posterity_service.routes import datasets, docs, draws, health, jobs, rows, steps
 from posterity_service.schemas.resources import ProblemSchema
 from posterity_service.waiting import Waiters
 from posterity_service.web import Service
+from posterity_worker.fits import Fits
 from posterity_worker.settings import Settings
 from posterity_worker.signals import Signals
 from posterity_worker.store import Store
@@ -42,7 +43,7 @@ def create_app(settings: Settings, signals: Signals) -> Flask:
     # There are no API keys, so a web page in a local browser must not be able to reach the service.
     app.config["TRUSTED_HOSTS"] = ["localhost", "127.0.0.1"]
     app.before_request(_refuse_other_origins)
-    app.extensions["posterity"] = Service(Store(settings), signals, Waiters(signals))
+    app.extensions["posterity"] = Service(store := Store(settings), signals, Waiters(signals), Fits(store))
     return app
 
 
@@ -58,7 +59,7 @@ def _routes() -> Flask:
     api = _Api(
         app, spec_kwargs={"title": "Posterity", "version": health.VERSION, "openapi_version": "3.0.3", "info": about}
     )
-    for module in (jobs, rows, draws, datasets, health):
+    for module in (jobs, rows, draws, steps, datasets, health):
         api.register_blueprint(module.blueprint)
     app.register_blueprint(docs.blueprint)
     register_problems(app)

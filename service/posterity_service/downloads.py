@@ -48,6 +48,7 @@ def page_links(link: Callable[..., str], page: range, rows: int) -> dict[str, An
 
 def download(pieces: Iterator[pa.Table], form: str, name: str) -> Response:
     """Written to a file first, so that a failure is an error and never a download that is cut short."""
+    pieces = map(_for_spreadsheets, pieces) if form == "csv" else pieces
     file, first = tempfile.TemporaryFile(), next(pieces)  # noqa: SIM115 - the response closes it
     if form == "csv":
         writer = pyarrow.csv.CSVWriter(file, first.schema)
@@ -61,7 +62,12 @@ def download(pieces: Iterator[pa.Table], form: str, name: str) -> Response:
     return send_file(file, DOWNLOADS[form], as_attachment=True, download_name=f"{name}.{form}")
 
 
-def inert(text: pa.ChunkedArray) -> pa.ChunkedArray:
+def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    columns = [_inert(column) if column.type == pa.string() else column for column in table.columns]
+    return pa.table(columns, _inert(pa.chunked_array([table.column_names])).to_pylist())
+
+
+def _inert(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """An apostrophe before whatever a spreadsheet would run as a formula."""
     is_formula = pc.match_substring_regex(text, r"^([\t\r\n]|\s*[=+\-@])")
     is_number = pc.match_substring_regex(text, r"^-\d+(\.\d+)?$")

@@ -10,6 +10,7 @@ from sqlalchemy.exc import OperationalError
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound, RequestEntityTooLarge
 
 from posterity_engine.errors import InputError, PosterityError, listed, quoted, suggestion
+from posterity_worker.fits import UnusableFitError
 from posterity_worker.store.database import encode
 from posterity_worker.store.datasets import InUseError
 from posterity_worker.store.tables import MissingTableError
@@ -79,8 +80,8 @@ def _from_exception(error: Exception) -> Response:
             return _problem(error.status, error)
         case InputError():
             return _problem(422, error)
-        case InUseError():
-            return _problem(409, error)
+        case InUseError() | UnusableFitError():
+            return _problem(404 if error.code == "not_found" else 409, error)
         case MissingTableError():
             return _problem(404, not_found("job or dataset", error.args[0]))
     log.error("%s %r failed", request.method, request.path, exc_info=error)

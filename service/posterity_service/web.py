@@ -18,6 +18,7 @@ from posterity_engine.tables.delimited import read_text
 from posterity_engine.tables.inline import from_columns, from_rows
 from posterity_service.problems import HttpError, invalid_request
 from posterity_service.waiting import Waiters
+from posterity_worker.fits import Fits
 from posterity_worker.signals import Signals
 from posterity_worker.store import Store
 from posterity_worker.store.database import encode
@@ -28,6 +29,7 @@ class Service:
     store: Store
     signals: Signals
     waiters: Waiters
+    fits: Fits
 
 
 def service() -> Service:
@@ -38,6 +40,8 @@ class Parser(FlaskParser):
     DEFAULT_UNKNOWN_BY_LOCATION = {"json": RAISE, "query": RAISE}  # noqa: RUF012
 
     def load_json(self, req: Request, schema: Schema) -> Any:
+        if not (req.content_length or req.headers.get("Transfer-Encoding")):
+            return {}
         if not req.is_json:
             detail = f"The Content-Type is {quoted(req.mimetype)}, and must be 'application/json'."
             raise HttpError(415, "unsupported_media_type", detail)

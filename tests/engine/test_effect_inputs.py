@@ -1,6 +1,7 @@
 """Indices, dates, graphs and names of smooth, temporal and spatial effects; and what is refused."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -176,3 +177,31 @@ def test_a_refusal_names_its_cause(terms, fields, code, words, y, rng):
 
 def test_a_spline_beside_its_own_slope_is_noted(y):
     assert "'t'" in warning(fit({"y": y, "t": PLACES}, "y ~ t + s(t)"), "aliased_columns")
+
+
+@pytest.mark.parametrize(("frequency", "term"), [("D", "ar1(t)"), ("MS", "ar1(t)"), ("h", "rw1(t, period = day)")])
+def test_days_and_daily_cycles_follow_the_local_clock(frequency, term, rng):
+    times, y = pd.date_range("2021-03-27", periods=60, freq=frequency, tz="Europe/Berlin"), rng.normal(size=60)
+    zoned, plain = (
+        fit({"y": y, "t": [time.isoformat()[:end] for time in times]}, f"y ~ {term}", method="inla") for end in (25, 19)
+    )
+    assert zoned["criteria"] == plain["criteria"]
+
+
+def test_hours_are_elapsed_time_when_the_clocks_change(rng):
+    times, y = pd.date_range("2021-10-30", periods=60, freq="h", tz="Europe/Berlin"), rng.normal(size=60)
+    zoned, counted = (fit({"y": y, "t": t}, "y ~ rw1(t)") for t in ([time.isoformat() for time in times], range(60)))
+    assert zoned["criteria"] == pytest.approx(counted["criteria"])
+
+
+def test_a_cycle_of_labels_has_room_for_those_without_rows(rng):
+    columns, factors = {"y": rng.normal(size=20), "t": list("bcde") * 5}, {"t": list("abcdefg")}
+    assert fit(columns, "y ~ rw1(t, cyclic = true)", factors=factors)["model"]["effects"]["rw1(t)"]["period"] == 7
+    assert "`period`" in refusal(columns, "y ~ rw1(t, cyclic = 7)", factors=factors).detail
+    assert "rw2()" in refusal(columns, "y ~ s(t)").detail
+
+
+def test_splines_by_level_beside_their_own_slopes_are_noted(y):
+    assert warning(
+        fit({"y": y, "t": PLACES, "g": np.resize(["a", "b"], len(y))}, "y ~ t * g + s(t, by = g)"), "aliased_columns"
+    )

@@ -255,3 +255,17 @@ def test_a_prior_is_truncated_to_a_probabilitys_range():
     priors = {"zero_probability": normal(0.1, 0.5), "Intercept": normal(1, 0.5)}
     found = fit({"y": y}, "y ~ 1", family="zero_inflated_poisson", priors=priors)["criteria"]["log_marginal_likelihood"]
     assert found == pytest.approx(np.log((likelihood * prior).sum() * 7 / 400**2), abs=0.02)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "lognormal"])
+def test_default_priors_stay_weak_when_nearly_every_row_is_censored(family, rng):
+    x = np.arange(4000) % 2
+    logs = rng.normal(3 + x, 1.5)
+    y = np.minimum(logs, 0) if family == "gaussian" else np.exp(np.minimum(logs, 0))
+    weak, flat = (
+        fit({"y": y, "c": logs > 0, "x": x}, "y ~ x", family=family, censored="c", default_priors=priors)
+        for priors in ("weak", "flat")
+    )
+    for kind in ("coefficients", "hyperparameters"):
+        for name, entry in flat[kind].items():
+            assert weak[kind][name]["mean"] == pytest.approx(entry["mean"], abs=0.25 * entry["sd"])

@@ -12,8 +12,9 @@ from fitting import fit, fixed, model, normal, numbers
 from posterity_engine.effects import EFFECTS
 from posterity_engine.fit import fit as fit_model
 from posterity_engine.model.new_rows import read_new_rows
-from posterity_engine.posterior.draws import joint_draws
+from posterity_engine.posterior.draws import as_draws, joint_draws
 from posterity_engine.posterior.predict import predict
+from posterity_engine.posterior.predictor import JointPredictor
 from posterity_engine.posterior.stored import from_table, to_table
 
 SIGMA, SD, ROWS, NEW = 0.4, 0.8, 70, 14
@@ -113,13 +114,14 @@ def posed(case, rng):
     }
 
 
-def kriged(case, y):
-    """Means and sds of every row's predictor; each fitted row's log CPO; and the log marginal likelihood."""
+def kriged(case, y, is_joint=False):
+    """Means and sds (or covariance) of the predictors; each fitted row's log CPO; and the log marginal likelihood."""
     prior, flat = case.covariance + 4, np.reshape(case.flat, (-1, ROWS + NEW)).T
     observed = prior[:ROWS, :ROWS] + SIGMA**2 * np.eye(ROWS)
     inverse = np.linalg.inv(np.block([[observed, flat[:ROWS]], [flat[:ROWS].T, np.zeros([flat.shape[1]] * 2)]]))
     across, weights = np.hstack([prior[:, :ROWS], flat]), inverse[:, :ROWS] @ y
-    sd, left_out = np.sqrt(np.diag(prior - across @ inverse @ across.T)), np.diag(inverse)[:ROWS]
+    covariance, left_out = prior - across @ inverse @ across.T, np.diag(inverse)[:ROWS]
+    sd = covariance if is_joint else np.sqrt(np.diag(covariance))
     log_cpo = stats.norm.logpdf(weights[:ROWS] / left_out, 0, left_out**-0.5)
     return across @ weights, sd, log_cpo, None if case.flat else stats.multivariate_normal(cov=observed).logpdf(y)
 
@@ -202,3 +204,30 @@ def test_a_long_second_order_walk_keeps_its_digits(length, rng):
     got, want = (numbers(each["hyperparameters"]["sd(rw2(t))"]) for each in (fine, coarse))
     assert_allclose(got, want, atol=0.1 * want[1])
     assert [each["code"] for each in fine["warnings"]] == ["coarse_knots"] * (length > 10_000)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_new_rows_are_drawn_jointly(kind, rng):
+    case = build(kind, rng)
+    built = model(**(request := posed(case, rng)))
+    posterior = as_draws(fit_model(built).posterior, 20_000, 1)
+    draws = JointPredictor(posterior, built.predict_rows, 1).marginals(slice(0, NEW)).new.draws
+    covariance = kriged(case, request["columns"]["y"], is_joint=True)[1][ROWS:, ROWS:]
+    scale = np.sqrt(np.outer(np.diag(covariance), np.diag(covariance)))
+    assert_allclose(np.cov(draws.T) / scale, covariance / scale, atol=0.04)
+
+
+def test_a_spline_goes_on_as_one_path(rng):
+    x, beyond = rng.uniform(0, 1, 60), np.array([-0.6, -0.3, 1.2, 1.5, 2.0])
+    built = model({"y": np.sin(6 * x) + rng.normal(0, 0.1, 60), "x": x}, "y ~ s(x)", {"x": beyond})
+    [effect], [spot] = built.layout.effects, built.predict_rows.locations
+    [fresh], [variance] = (
+        effect.fresh(spot, np.ones((40_000, 1)), rng),
+        effect.extension(spot, slice(None), np.ones((1, 1)))[0],
+    )
+    ahead = np.abs(beyond - np.clip(beyond, x.min(), x.max()))
+    near, far = np.minimum.outer(ahead, ahead), np.maximum.outer(ahead, ahead)
+    shape = near**2 * (3 * far - near) * np.equal.outer(beyond > 0, beyond > 0)
+    draws = fresh.piece(slice(None))
+    assert_allclose(draws.var(axis=0), variance, rtol=0.03)
+    assert_allclose(np.corrcoef(draws.T), shape / np.sqrt(np.outer(np.diag(shape), np.diag(shape))), atol=0.02)

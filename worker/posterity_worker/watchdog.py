@@ -55,7 +55,7 @@ class Watchdog:
 
     def _renew(self) -> bool:
         try:
-            self._leases.renew(self._job, self._control.stage, self._control.fraction)
+            self._leases.renew(self._job, self._control.stage, self._control.progress)
         except LeaseLostError:
             return False
         except SQLAlchemyError:

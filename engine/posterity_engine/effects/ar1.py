@@ -12,7 +12,7 @@ import numpy as np
 from posterity_engine.compiled.arrays import Floats, Indices, Pointer
 from posterity_engine.compiled.kernel import Compiled, callback
 from posterity_engine.effects.axis import Axis, learn_axis, same_time
-from posterity_engine.effects.effect import Extension, Loadings, Pattern, effect_sd
+from posterity_engine.effects.effect import Extension, Fresh, Loadings, Pattern, check_cells, effect_sd
 from posterity_engine.effects.structured import Lesson, Spot, State, Structured
 from posterity_engine.families.family import Parameter
 from posterity_engine.formula.design import EffectCall
@@ -118,13 +118,23 @@ class Ar1(Structured):
 
     def extension(self, location: Spot, piece: slice, values: Floats) -> Extension | None:
         distance = self._neighbours(Spot(location.series[piece], location.position[piece])).distance
-        if not distance[0].any():
-            return None
-        sd, rho = values.T[:, :, None]
-        before, after, across = (_correlation(rho, gap) for gap in (*distance, distance.sum(axis=0)))
-        apart = np.where(distance[0] == 0, 1.0, np.maximum(1 - np.square(across), 1e-15))
-        gain = np.stack([before - after * across, after - before * across], axis=1) / apart[:, None]
-        return Extension(np.square(sd) * np.maximum(1 - gain[:, 0] * before - gain[:, 1] * after, 0), gain)
+        return _bridge(distance, values) if distance[0].any() else None
+
+    def fresh(self, location: Spot, values: Floats, generator: np.random.Generator) -> list[Fresh]:
+        """Within a gap, each new value is bridged from the new one before it."""
+        if not (is_open := self._neighbours(location).distance[0] > 0).any():
+            return []
+        cells, which = location.distinct(is_open)
+        check_cells(len(values), len(cells.series), "new values of an index")
+        place, distance = self._neighbours(cells)
+        following = np.flatnonzero((np.diff(cells.series) == 0) & (np.diff(place) == 0).all(axis=0)) + 1
+        distance[0, following] = np.diff(cells.position)[following - 1]
+        variance, gain = _bridge(distance, values)
+        assert gain is not None
+        path = np.sqrt(variance) * generator.standard_normal(variance.shape)
+        for cell in following.tolist():
+            path[:, cell] += gain[:, 0, cell] * path[:, cell - 1]
+        return [Fresh.at(is_open, which, path)]
 
     def levels(self, location: Spot) -> list[str]:
         labels, suffixes = self.state["labels"], [f":{series}" for series in self.series] or [""]
@@ -133,6 +143,14 @@ class Ar1(Structured):
 
     def level_loadings(self, name: str) -> Loadings:
         return Loadings.on(np.arange(self.size))
+
+
+def _bridge(distance: Floats, values: Floats) -> Extension:
+    sd, rho = values.T[:, :, None]
+    before, after, across = (_correlation(rho, gap) for gap in (*distance, distance.sum(axis=0)))
+    apart = np.where(distance[0] == 0, 1.0, np.maximum(1 - np.square(across), 1e-15))
+    gain = np.stack([before - after * across, after - before * across], axis=1) / apart[:, None]
+    return Extension(np.square(sd) * np.maximum(1 - gain[:, 0] * before - gain[:, 1] * after, 0), gain)
 
 
 def _cells(times: Floats, spot: Spot) -> Indices:

@@ -31,6 +31,7 @@ class Axis:
     step: float = 1.0
     slack: float = 0.0  # a position this near to a whole step is on it
     period: float | None = None  # in steps
+    is_local: bool = False  # times are read by their own clocks, so that a day is a day when the clocks change
 
     def read(self, node: Node, evaluator: Evaluator) -> Floats:
         return self.positions(self.on_scale(self.raw(node, evaluator)))
@@ -42,7 +43,9 @@ class Axis:
             return selection.recode(node.value, found, self.labels, "undeclared_level", "its levels").codes.astype(
                 float
             )
-        return evaluator.numbers(node) if self.scale == "number" else calendar.read_days(selection, node.value)
+        if self.scale == "number":
+            return evaluator.numbers(node)
+        return calendar.read_days(selection, node.value, self.is_local)
 
     def on_scale(self, raw: Floats) -> Floats:
         if self.scale == "month":
@@ -58,10 +61,15 @@ class Axis:
 def learn_axis(lesson: Lesson, fewest: int) -> State:
     """With the distinct positions of the fitted rows as `times`, and their `labels`."""
     arguments, evaluator = lesson.call.arguments, lesson.evaluator
-    node, is_cyclic = arguments["x"], bool(option(arguments, "cyclic", "period" in arguments))
+    node, is_cyclic = arguments["x"], option(arguments, "cyclic", "period" in arguments)
+    if is_cyclic not in (False, True):
+        raise FormulaError(arguments["cyclic"].position, "`cyclic` is true or false. A cycle's length is its `period`.")
     if "period" in arguments and not is_cyclic:
         raise FormulaError(arguments["period"].position, "Only a cyclic effect has a period.")
     axis = _bare_axis(node, evaluator)
+    if axis.scale == "day":
+        clock = calendar.read_days(evaluator.selection, node.value, is_local=True)
+        axis = replace(axis, is_local=bool(is_cyclic or np.ptp(clock % 1) < _EXACT))
     raw, first_rows = np.unique(axis.raw(node, evaluator), return_index=True)
     lesson.require(len(raw), fewest)
     is_dated = axis.scale == "day"
@@ -74,6 +82,7 @@ def learn_axis(lesson: Lesson, fewest: int) -> State:
     slack = _ROUNDED if _off_lattice(values, length) <= _ROUNDED else _EXACT
     axis = replace(axis, origin=float(values[0]), step=length, slack=slack)
     if is_cyclic:
+        period = period or (("label", len(axis.labels)) if axis.labels else None)
         whole = float(axis.positions(values)[-1] + 1 if period is None else _in_scale(period, axis.scale) / length)
         axis = replace(axis, period=float(round(whole)) if abs(whole / max(round(whole), 1) - 1) < 1e-4 else whole)
     times, first = np.unique(axis.positions(axis.on_scale(raw)), return_index=True)

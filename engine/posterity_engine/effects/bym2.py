@@ -13,7 +13,6 @@ from posterity_engine.effects.besag import Besag
 from posterity_engine.effects.effect import Extension, Pattern, effect_sd
 from posterity_engine.effects.structured import Spot
 from posterity_engine.families.family import Parameter
-from posterity_engine.formula.groups import UNSEEN
 from posterity_engine.linalg.constraints import Constraints
 
 _WHOLE, _ACROSS, _SPATIAL, _ONE = range(4)
@@ -77,7 +76,7 @@ class Bym2(Besag):
         return Constraints.joined([self.series_constraints], [self.knot_count]).repeated(self.copies, self.width)
 
     def extension(self, location: Spot, piece: slice, values: Floats) -> Extension | None:
-        if not (is_new := location.series[piece] == UNSEEN).any():
+        if not (is_new := location.series[piece] < 0).any():
             return None
         sd, mixing = values.T[:, :, None]
         return Extension(is_new * np.square(sd) * (1 + mixing * (self.prior_variance(location.position[piece]) - 1)))

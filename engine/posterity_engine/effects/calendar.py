@@ -24,19 +24,20 @@ LEAP_YEAR_DAYS = 366
 _MICROSECONDS = 86_400_000_000
 _LONGEST_MONTH = 31
 _MONTH_STARTS = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
-_ZONE = r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$"
+_ZONE = r"([T ][\d:.]+)(Z|[+-]\d\d(:?\d\d)?)$"
 
 
 def looks_like_dates(texts: pa.ChunkedArray) -> bool:
     return not re.fullmatch(r"\s*[+-]?[\d.]+([eE][+-]?\d+)?\s*", texts[0].as_py())
 
 
-def read_days(selection: Selection, column: str) -> Floats:
-    """Since 1970, from ISO 8601 text. A month is its first day, and a time with no zone is UTC."""
+def read_days(selection: Selection, column: str, is_local: bool) -> Floats:
+    """Since 1970, from ISO 8601 text, in UTC or by each time's own clock. A month is its first day."""
     factor = selection.factor(column)
     texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(factor.levels), r"^(\d{4}-\d\d)$", r"\1-01")
     texts = pc.replace_substring_regex(texts, r"^(\d{4}-\d\d-\d\d)$", r"\1T00")
     texts = pc.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")
+    texts = pc.replace_substring_regex(texts, _ZONE, r"\1") if is_local else texts
     texts = pc.if_else(pc.match_substring_regex(texts, _ZONE), texts, pc.binary_join_element_wise(texts, "Z", ""))
     if (moments := _parsed(texts)) is None:
         low, high = 0, len(texts)

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats, Indices
+from posterity_engine import limits
+from posterity_engine.compiled.arrays import Floats, Indices, Mask
 from posterity_engine.compiled.kernel import Compiled
+from posterity_engine.errors import InputError
 from posterity_engine.families.family import Parameter, PriorSpec
 from posterity_engine.formula.design import DesignRows
 from posterity_engine.linalg.constraints import Constraints
@@ -53,6 +55,30 @@ class Extension(NamedTuple):
 
     variance: Floats  # (points, rows): given the elements
     gain: Floats | None = None  # (points, slots, rows): it multiplies the values of the loadings
+
+
+class Fresh(NamedTuple):
+    """Joint draws of what an `Extension` has the variance of: new elements, and the rows' loadings on them."""
+
+    loadings: Loadings
+    elements: Floats  # (draws, count)
+
+    @classmethod
+    def at(cls, rows: Mask, place: Indices, elements: Floats) -> "Fresh":
+        """Only these rows have one, at these places."""
+        every = np.zeros(len(rows), np.intp)
+        every[rows] = place
+        return cls(Loadings(every[None], rows[None].astype(float)), elements)
+
+    def piece(self, rows: slice) -> Floats:
+        """(draws, rows)."""
+        return np.sum([v[rows] * self.elements[:, p[rows]] for p, v in zip(*self.loadings, strict=True)], axis=0)
+
+
+def check_cells(draws: int, count: int, what: str) -> None:
+    if draws * count > limits.MADE_CELLS:
+        detail = f"{draws:,} draws of {count:,} {what} is past the limit of {limits.MADE_CELLS:,} numbers."
+        raise InputError("too_large", f"{detail} Ask for fewer `draws`.", field="draws")
 
 
 class Effect(ABC):
@@ -115,6 +141,10 @@ class Effect(ABC):
     @abstractmethod
     def extension(self, location: Location, piece: slice, values: Floats) -> Extension | None:
         """For a piece of some new rows. `values` is (points, its hyperparameters)."""
+
+    @abstractmethod
+    def fresh(self, location: Location, values: Floats, generator: np.random.Generator) -> list[Fresh]:
+        """`values` is (draws, its hyperparameters)."""
 
     @abstractmethod
     def levels(self, location: Location) -> list[str]:

@@ -10,12 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats, Matrix, MatrixIn, Pointer
+from posterity_engine.compiled.arrays import Floats, Indices, Matrix, MatrixIn, Pointer
 from posterity_engine.compiled.kernel import Compiled, callback, inlined, kernel
-from posterity_engine.effects.effect import Effect, Extension, Loadings, Pattern, effect_sd
+from posterity_engine.effects.effect import Effect, Extension, Fresh, Loadings, Pattern, check_cells, effect_sd
 from posterity_engine.families.family import Parameter
 from posterity_engine.formula.design import Design, DesignRows, GroupRows
-from posterity_engine.formula.groups import UNSEEN
 from posterity_engine.formula.hierarchy import column_size
 
 
@@ -113,13 +112,20 @@ class GroupEffect(Effect):
 
     def loadings(self, location: GroupRows) -> Loadings:
         place = np.maximum(location.codes, 0) * self.width + np.arange(self.width)[:, None]
-        return Loadings(place, self._columns(location) * (location.codes != UNSEEN))
+        return Loadings(place, self._columns(location) * (location.codes >= 0))
 
     def extension(self, location: GroupRows, piece: slice, values: Floats) -> Extension | None:
-        if not (is_new := location.codes[piece] == UNSEEN).any():
+        if not (is_new := location.codes[piece] < 0).any():
             return None
         whitened = self.covariance_root(values).transpose(0, 2, 1) @ (self._columns(location, piece) * is_new)
         return Extension(np.square(whitened).sum(axis=1))
+
+    def fresh(self, location: GroupRows, values: Floats, generator: np.random.Generator) -> list[Fresh]:
+        if (count := -int(location.codes.min())) <= 0:
+            return []
+        check_cells(len(values), count * self.width, "effects of new groups")
+        elements = generator.standard_normal((len(values), count, self.width)) @ self.covariance_root(values).mT
+        return [Fresh(self.loadings(replace(location, codes=-1 - location.codes)), elements.reshape(len(values), -1))]
 
     def levels(self, location: GroupRows) -> list[str]:
         return location.levels
@@ -153,6 +159,15 @@ class GroupEffect(Effect):
         """(points, pairs)."""
         root = self.covariance_root(values) / values[:, : self.width, None]
         return np.array([(root[:, a] * root[:, b]).sum(axis=1) for a, b in self.pairs]).T
+
+    def partials(self, correlations: Floats, order: Indices | None = None) -> Floats:
+        """The inverse of `correlations`. They are of the columns taken in this `order`, if one is given."""
+        matrix, (a, b) = np.tile(np.eye(self.width), (len(correlations), 1, 1)), np.triu_indices(self.width, 1)
+        first, second = (a, b) if order is None else (order[a], order[b])
+        matrix[:, first, second] = matrix[:, second, first] = correlations
+        root = np.linalg.cholesky(matrix + 1e-12 * np.eye(self.width))
+        remaining = np.cumsum(np.square(root[:, :, ::-1]), axis=2)[:, :, ::-1]
+        return root[:, b, a] / np.sqrt(remaining[:, b, a])
 
 
 def _typical_sds(columns: Floats, weight: Floats) -> Floats:

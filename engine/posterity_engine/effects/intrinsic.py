@@ -13,11 +13,13 @@ import numpy as np
 
 from posterity_engine.compiled.arrays import Floats, Indices, Pointer
 from posterity_engine.compiled.kernel import Compiled, callback
-from posterity_engine.effects.effect import Extension, Loadings, Pattern, effect_sd
+from posterity_engine.effects.effect import Extension, Fresh, Loadings, Pattern, check_cells, effect_sd
+from posterity_engine.effects.layout import Layout
+from posterity_engine.effects.paths import Normals
+from posterity_engine.effects.prior_draws import draw_effects
 from posterity_engine.effects.structured import Spot, Structured
 from posterity_engine.families.family import Parameter
 from posterity_engine.formula.design import DesignRows
-from posterity_engine.formula.groups import UNSEEN
 from posterity_engine.linalg.constraints import Constraints
 from posterity_engine.linalg.normal import SparseNormal
 from posterity_engine.linalg.symbolic import analyse
@@ -74,6 +76,10 @@ class Intrinsic(Structured):
     def innovation(self, position: np.ndarray) -> Floats:
         """The variance at these positions given the knots, under the penalty before it is scaled."""
         return np.zeros(len(position))
+
+    def innovation_path(self, position: Floats, normals: Normals) -> Floats:
+        """Joint draws with that variance, at rising positions where it is not 0."""
+        raise NotImplementedError
 
     @cached_property
     def components(self) -> Indices:
@@ -165,7 +171,7 @@ class Intrinsic(Structured):
 
     def locate(self, rows: DesignRows) -> Spot:
         spot = super().locate(rows)
-        if not self.is_proper and (is_new := spot.series == UNSEEN).any():
+        if not self.is_proper and (is_new := spot.series < 0).any():
             reason = f"is not among the fitted levels, and {self.name} has no prior for a new series' trend."
             rows.evaluator.selection.refuse("unseen_level", self.call.data[1].title, int(is_new.argmax()), reason)
         return spot
@@ -180,10 +186,10 @@ class Intrinsic(Structured):
         place, value = self.basis(location.position)
         if (line := self.trend(location)) is not None:
             place, value = np.vstack([place, np.full(len(line), self.knot_count)]), np.vstack([value, line])
-        return Loadings(place + np.maximum(location.series, 0) * self.width, value * (location.series != UNSEEN))
+        return Loadings(place + np.maximum(location.series, 0) * self.width, value * (location.series >= 0))
 
     def extension(self, location: Spot, piece: slice, values: Floats) -> Extension | None:
-        position, is_new = location.position[piece], location.series[piece] == UNSEEN
+        position, is_new = location.position[piece], location.series[piece] < 0
         innovation = self.innovation(position)
         if not (is_new.any() or innovation.any()):
             return None
@@ -192,6 +198,22 @@ class Intrinsic(Structured):
         if self.line and is_new.any():
             of_line = is_new * np.square((position - self.line.centre) / self.line.spread * self.line.sd)
         return Extension(np.square(values[:, :1]) * variance + of_line)
+
+    def fresh(self, location: Spot, values: Floats, generator: np.random.Generator) -> list[Fresh]:
+        found, draws = [], len(values)
+        if (count := -int(location.series.min())) > 0:
+            check_cells(draws, count * self.width, "elements of new series")
+            rounds = [draw_effects(Layout([self], 0), values, generator) for _ in range(0, count, self.copies)]
+            found.append(Fresh(self.loadings(location._replace(series=-1 - location.series)), np.hstack(rounds)))
+        if (is_open := self.innovation(location.position) > 0).any():
+            cells, which = location.distinct(is_open)
+            check_cells(draws, len(cells.series), "new values of an index")
+            paths = [
+                self.innovation_path(own, lambda size: generator.standard_normal((draws, size)))
+                for own in np.split(cells.position, np.flatnonzero(np.diff(cells.series)) + 1)
+            ]
+            found.append(Fresh.at(is_open, which, np.hstack(paths) * values[:, :1] / math.sqrt(self.scaled.factor[0])))
+        return found
 
     def prior_variance(self, position: np.ndarray) -> Floats:
         """At sd 1, of what the knots determine."""

@@ -13,6 +13,7 @@ from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.effects.axis import Axis, learn_axis, same_time
 from posterity_engine.effects.effect import Loadings
 from posterity_engine.effects.intrinsic import Intrinsic, Line
+from posterity_engine.effects.paths import Normals, brownian, integrated_brownian, outwards
 from posterity_engine.effects.structured import Lesson, State
 from posterity_engine.errors import Notice
 from posterity_engine.formula.design import EffectCall
@@ -79,6 +80,14 @@ class Rw1(_Walk):
         inside = np.clip(share, 0, 1)
         return self.gaps[left] * (inside * (1 - inside) + np.abs(share - inside))
 
+    def innovation_path(self, position: Floats, normals: Normals) -> Floats:
+        left, share = self.interval(position)
+        ends = self.knots[left], self.knots[left] + self.gaps[left]
+        times, place = np.unique([position, *ends], return_inverse=True)
+        path, inside = brownian(times - times[0], normals), np.clip(share, 0, 1)
+        own, before, after = place.reshape(3, -1)
+        return path[:, own] - (1 - inside) * path[:, before] - inside * path[:, after]
+
 
 class Rw2(_Walk):
     def __init__(self, call: EffectCall, name: str, state: State) -> None:
@@ -122,6 +131,16 @@ class Rw2(_Walk):
         left, share = self.interval(position)
         ahead = np.abs(share - np.clip(share, 0, 1))
         return self.gaps[left] ** 3 * ahead * (ahead + 1) * (2 * ahead + 1) / 6
+
+    def innovation_path(self, position: Floats, normals: Normals) -> Floats:
+        left, share = self.interval(position)
+        return self.gaps[left] ** 1.5 * outwards(share - np.clip(share, 0, 1), _stepped_path, normals)
+
+
+def _stepped_path(ahead: Floats, normals: Normals) -> Floats:
+    """At whole steps these three have the covariance of a slope that changes only there."""
+    slope = normals(1) / math.sqrt(2)
+    return integrated_brownian(ahead, normals) + slope * ahead + brownian(ahead, normals) / math.sqrt(6)
 
 
 def _closed(positions: Floats, period: float | None) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.effects.effect import Loadings
 from posterity_engine.effects.intrinsic import Intrinsic, Line, weights_of_sums
+from posterity_engine.effects.paths import Normals, integrated_brownian, outwards
 from posterity_engine.effects.structured import Lesson, State
 from posterity_engine.formula.design import EffectCall
 from posterity_engine.formula.evaluate import Evaluator, option
@@ -33,6 +34,11 @@ class Spline(Intrinsic):
     @classmethod
     def learn(cls, lesson: Lesson) -> State:
         arguments = lesson.call.arguments
+        if arguments["x"].kind == "name" and lesson.evaluator.selection.kind(arguments["x"].value) == "text":
+            reason = "s() takes numbers. For a smooth trend over dates, or over ordered labels, use rw2()."
+            raise FormulaError(arguments["x"].position, reason)
+        if "k" in arguments and arguments["k"].kind == "name":
+            raise FormulaError(arguments["k"].position, "s() takes one covariate. Add an s() for each.")
         x = lesson.evaluator.numbers(arguments["x"])
         distinct = np.unique(x)
         lesson.require(len(distinct), _DEGREE + 1)
@@ -86,6 +92,9 @@ class Spline(Intrinsic):
 
     def innovation(self, position: Floats) -> Floats:
         return np.abs(position - np.clip(position, 0, 1)) ** 3 / 3
+
+    def innovation_path(self, position: Floats, normals: Normals) -> Floats:
+        return outwards(position - np.clip(position, 0, 1), integrated_brownian, normals)
 
 
 def _rounded(values: Floats, span: float) -> Floats:

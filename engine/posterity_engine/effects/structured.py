@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats, Indices
+from posterity_engine.compiled.arrays import Floats, Indices, Mask
 from posterity_engine.effects.effect import Effect
 from posterity_engine.errors import InputError, quoted
 from posterity_engine.formula.design import DesignRows, EffectCall
@@ -39,8 +39,14 @@ class Lesson:
 
 
 class Spot(NamedTuple):
-    series: Indices  # or UNSEEN
+    series: Indices  # unseen ones count down from -1
     position: np.ndarray
+
+    def distinct(self, rows: Mask) -> tuple["Spot", Indices]:
+        """Among these rows, by series and then by position; and which of them each row is."""
+        positions, place = np.unique(self.position[rows], return_inverse=True)
+        cells, which = np.unique(self.series[rows] * len(positions) + place, return_inverse=True)
+        return Spot(cells // len(positions), positions[cells % len(positions)]), which
 
 
 class Structured(Effect):

@@ -57,5 +57,6 @@ BINOMIAL = Family(
     draw=lambda generator, link, eta, trials, _: 1.0 * generator.binomial(trials.astype(np.int64), link.invert(eta)),
     known_column=KnownColumn("trials", "a whole number from 0", is_count, 1.0),
     is_discrete=True,
+    is_glm=True,
     counts_successes=True,
 )

@@ -100,6 +100,7 @@ class Family:
     counts_successes: bool = False  # y is out of `extra` trials, and may be given as a factor or by cbind()
     is_logged: bool = False  # the density's formulas, and the priors' scale, take log y for y
     normal_under_identity: bool = False
+    is_glm: bool = False  # an exponential family in its mean, as R's glm() and glm.nb() fit
     sharpness: Sharpness | None = None
     censoring: Censoring | None = None
     # For ordered categories, whose `parameters` and `constants` depend on how many `levels` there are:

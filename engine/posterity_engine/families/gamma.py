@@ -73,5 +73,6 @@ GAMMA = Family(
         ),
     ),
     default_extra=np.log,
+    is_glm=True,
     censoring=Censoring(_tail, log_of_y, Sharpness(lambda y, extra, link: 1.0, 0.5)),
 )

@@ -87,6 +87,7 @@ GAUSSIAN = Family(
     known_column=KnownColumn("se", "positive", lambda se: se > 0, math.nan, replaces="sigma"),
     lowest=-math.inf,
     normal_under_identity=True,
+    is_glm=True,
     censoring=Censoring(_tail, _known, Sharpness(_sharpness, -1.0)),
     is_log_concave=lambda link: link is IDENTITY,
 )

@@ -33,5 +33,6 @@ LOGNORMAL = Family(
     parameters=(SIGMA,),
     is_logged=True,
     normal_under_identity=True,
+    is_glm=True,
     censoring=GAUSSIAN.censoring,
 )

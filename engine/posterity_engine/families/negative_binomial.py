@@ -80,4 +80,5 @@ NEGATIVE_BINOMIAL = Family(
         ),
     ),
     is_discrete=True,
+    is_glm=True,
 )

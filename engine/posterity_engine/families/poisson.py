@@ -53,4 +53,5 @@ POISSON = Family(
     draw=lambda generator, link, eta, log_y, parameters: 1.0 * generator.poisson(count_mean(eta)),
     default_extra=lambda y: np.log(np.maximum(y, 1.0)),
     is_discrete=True,
+    is_glm=True,
 )

@@ -77,6 +77,7 @@ def _zero_inflated(count: Family) -> Family:
         draw=draw,
         parameters=(*count.parameters, _ZERO_PROBABILITY),
         is_log_concave=lambda link: False,
+        is_glm=False,
         _loops={},
     )
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,8 +47,10 @@ class Side:
         self.variables: dict[int, Node] = {index: terms.variables[index] for index in terms.used_variables()}
         self.groups = [term for bar in terms.bars for term in group_terms(bar)]
 
-    def nodes(self, with_groups: bool = True) -> list[Node]:
-        grouped = (node for term in self.groups for node in (*Side(term.terms).nodes(), *term.by * with_groups))
+    def nodes(self, given_groups: Collection[str] | None = None) -> list[Node]:
+        grouped = (
+            n for term in self.groups for n in (*Side(term.terms).nodes(), *term.by * term.is_given(given_groups))
+        )
         return [*self.variables.values(), *self.terms.offsets, *grouped]
 
     def evaluate(self, evaluator: Evaluator) -> "DesignRows":
@@ -81,15 +84,15 @@ class Design(Side):
         super().__init__(expand(right, self.dot_columns, effects))
         self.calls = [EffectCall(node, bind(node, effects[node.value])) for node in self.terms.effects]
 
-    def nodes(self, with_groups: bool = True) -> list[Node]:
-        return super().nodes(with_groups) + [node for call in self.calls for node in call.data]
+    def nodes(self, given_groups: Collection[str] | None = None) -> list[Node]:
+        return super().nodes(given_groups) + [node for call in self.calls for node in call.data]
 
     def as_json(self) -> dict[str, Any]:
         """With `effects`, the arguments that rebuild it."""
         return {"formula": self.formula, "dot_columns": self.dot_columns, "frozen": self.frozen}
 
-    def covariate_columns(self, selection: Selection, with_groups: bool = True) -> list[str]:
-        return list(dict.fromkeys(name for node in self.nodes(with_groups) for name in columns_used(node, selection)))
+    def covariate_columns(self, selection: Selection, given_groups: Collection[str] | None = None) -> list[str]:
+        return list(dict.fromkeys(name for node in self.nodes(given_groups) for name in columns_used(node, selection)))
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,7 @@ class GroupRows:
     design: "DesignRows"
     codes: Indices
     levels: list[str]
+    is_given: bool  # if not, the rows do not say which group they are in
 
 
 class DesignRows:

@@ -16,18 +16,18 @@ from posterity_engine.tables.columns import Factor, Selection, label, sorted_fac
 
 Value = Floats | Factor  # numbers are (columns, rows)
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
+OPERATORS: dict[str, Callable[..., Any]] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power,
     "%%": np.mod, "%/%": np.floor_divide, "&": np.logical_and, "|": np.logical_or,
     "==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
 }  # fmt: skip
-_LOGICAL = {"&", "|", "==", "!=", "<", "<=", ">", ">="}
-_SIGNS: dict[str, Callable[..., Any]] = {"+": np.positive, "-": np.negative, "!": np.logical_not}
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+LOGICAL = {"&", "|", "==", "!=", "<", "<=", ">", ">="}
+SIGNS: dict[str, Callable[..., Any]] = {"+": np.positive, "-": np.negative, "!": np.logical_not}
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "I": np.asarray, "abs": np.abs, "sqrt": np.sqrt, "exp": np.exp, "log2": np.log2, "log10": np.log10,
     "log1p": np.log1p, "sin": np.sin, "cos": np.cos,
 }  # fmt: skip
-_ARGUMENTS = dict.fromkeys([*_ELEMENTWISE, "factor", "as.factor"], ("x",)) | {
+_ARGUMENTS = dict.fromkeys([*ELEMENTWISE, "factor", "as.factor"], ("x",)) | {
     "log": ("x", "base"),
     "scale": ("x", "center", "scale"),
     "poly": ("x", "degree", "raw"),
@@ -41,6 +41,8 @@ def check_function(call: Node, effects: Collection[str] = ()) -> None:
         return
     if where := {"cbind": "as the response", "offset": "as a term of its own"}.get(call.value):
         raise FormulaError(call.position, f"{call.value}() can only stand {where}.")
+    if call.value == "Surv":
+        raise FormulaError(call.position, "The response is the time alone. Name the other column in `event`.")
     names = [*sorted(_ARGUMENTS), "offset", "cbind", *effects]
     known = f"{suggestion(call.value, names)} The functions are {', '.join(names)}."
     raise FormulaError(call.position, f"There is no function {quoted(call.value)} here.{known}", "unknown_function")
@@ -86,7 +88,7 @@ class Evaluator:
         self.declared = declared
         self.frozen = frozen
         self.weight = weight
-        self.ignores_groups = False  # then new rows need not say which group they are in
+        self.given_groups: Collection[str] | None = None  # of the columns that name groups, those to read; or all
         self.rows_are_totals = False  # then a level for each row is a table of counts, not an id
         self.notices: list[Notice] = []
 
@@ -114,7 +116,7 @@ class Evaluator:
     def is_categorical(self, node: Node) -> bool:
         if node.kind == "name":
             return node.value in self.declared or self.selection.kind(node.value) in ("text", "boolean")
-        return node.is_call("factor") or node.is_call("as.factor") or _is_logical(node)
+        return node.is_call("factor") or node.is_call("as.factor") or is_logical(node)
 
     def ordered_factor(self, node: Node) -> Factor:
         """In the declared order, if there is one. Levels without rows are kept."""
@@ -130,7 +132,7 @@ class Evaluator:
         if inner.kind == "name":
             return self.selection.factor(inner.value)
         values = self.numbers(inner) + 0.0  # no negative zero
-        return sorted_factor(pa.array(values != 0 if _is_logical(inner) else values))
+        return sorted_factor(pa.array(values != 0 if is_logical(inner) else values))
 
     def _learn_levels(self, node: Node) -> Factor:
         factor, name = self.ordered_factor(node), node.title
@@ -186,7 +188,7 @@ class Evaluator:
             case "bracketed":
                 return self._arithmetic(node.children[0])
             case "unary":
-                return _SIGNS[node.value](self._arithmetic(node.children[0])).astype(float)
+                return SIGNS[node.value](self._arithmetic(node.children[0])).astype(float)
             case "chain":
                 return self._chain(node)
             case "call":
@@ -206,18 +208,18 @@ class Evaluator:
             return (is_equal == (node.value[0] == "==")).astype(float)
         total = self._arithmetic(node.children[0])
         for operator, operand in zip(node.value, node.children[1:], strict=True):
-            if operator not in _OPERATORS:
+            if operator not in OPERATORS:
                 raise FormulaError(operand.position, f"{operator} is not arithmetic, so it cannot stand in a function.")
             value = self._arithmetic(operand)
-            result = _OPERATORS[operator](total, value)
+            result = OPERATORS[operator](total, value)
             # A comparison must not turn an undefined value, such as log(-1), into false.
-            total = np.where(np.isnan(total) | np.isnan(value), np.nan, result)[()] if operator in _LOGICAL else result
+            total = np.where(np.isnan(total) | np.isnan(value), np.nan, result)[()] if operator in LOGICAL else result
         return total
 
     def _call(self, node: Node) -> Any:
         arguments = arguments_of(node)
-        if node.value in _ELEMENTWISE:
-            return _ELEMENTWISE[node.value](self._arithmetic(arguments["x"]))
+        if node.value in ELEMENTWISE:
+            return ELEMENTWISE[node.value](self._arithmetic(arguments["x"]))
         if node.value == "log":
             logarithm = np.log(self._arithmetic(arguments["x"]))
             return logarithm / np.log(self._arithmetic(arguments["base"])) if "base" in arguments else logarithm
@@ -259,7 +261,7 @@ class Evaluator:
         return basis
 
 
-def _is_logical(node: Node) -> bool:
+def is_logical(node: Node) -> bool:
     if node.kind == "bracketed" or (node.is_call("I") and len(node.children) == 1):
-        return _is_logical(node.children[0])
-    return (node.kind == "chain" and node.value[0] in _LOGICAL) or (node.kind == "unary" and node.value == "!")
+        return is_logical(node.children[0])
+    return (node.kind == "chain" and node.value[0] in LOGICAL) or (node.kind == "unary" and node.value == "!")

@@ -1,5 +1,6 @@
 """lme4's group terms: which columns vary by which groups, on the fitted rows and on new ones."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,6 @@ from posterity_engine.errors import InputError, listed, quoted
 from posterity_engine.formula.evaluate import Evaluator
 from posterity_engine.formula.syntax import FormulaError, Node
 from posterity_engine.formula.terms import Terms, expand, members
-
-UNSEEN = -1
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,14 @@ class GroupTerm:
     def name(self) -> str:
         return ":".join(node.title for node in self.by)
 
-    def levels(self, evaluator: Evaluator) -> tuple[Indices, list[str]]:
-        if evaluator.ignores_groups:
-            return np.full(evaluator.selection.count, UNSEEN), evaluator.frozen[_key(self.by)]
-        return group_levels(self.by, evaluator)
+    def is_given(self, columns: Collection[str] | None) -> bool:
+        """Whether these columns, or all if None, say which group a row is in."""
+        return columns is None or all(name.value in columns for node in self.by for name in node.names())
+
+    def levels(self, evaluator: Evaluator) -> tuple[Indices, list[str], bool]:
+        if not self.is_given(evaluator.given_groups):
+            return np.full(evaluator.selection.count, -1), evaluator.frozen[_key(self.by)], False
+        return *group_levels(self.by, evaluator), True
 
 
 def _key(by: list[Node]) -> str:
@@ -36,8 +39,24 @@ def _key(by: list[Node]) -> str:
 
 
 def group_levels(by: list[Node], evaluator: Evaluator) -> tuple[Indices, list[str]]:
-    """Each row's place among the fitted rows' groups, or UNSEEN; and those groups."""
+    """Each row's place among the fitted rows' groups, and those groups. Unseen ones count down from -1."""
     key, name = _key(by), ":".join(node.title for node in by)
+    codes, labels = combinations(by, evaluator)
+    if evaluator.weight is None:
+        place = {label: index for index, label in enumerate(evaluator.frozen[key])}
+        places = np.array([place.get(label, -1) for label in labels], np.intp)
+        return np.where(places < 0, -np.cumsum(places < 0, dtype=np.intp), places)[codes], evaluator.frozen[key]
+    if len(labels) == 1:
+        detail = f"{quoted(name)} has the one group {listed(labels)}; it needs two or more."
+        raise InputError("single_level", detail, column=name)
+    if len(by) > 1 and len(set(labels)) < len(labels):
+        raise InputError("duplicate_name", f"Colons in its levels give two groups of {quoted(name)} one name.")
+    evaluator.frozen[key] = labels
+    return codes, labels
+
+
+def combinations(by: list[Node], evaluator: Evaluator) -> tuple[Indices, list[str]]:
+    """Each row's place among the combinations of levels that occur, and their labels."""
     codes, labels = np.zeros(evaluator.selection.count, np.intp), [""]
     for position, node in enumerate(by):
         factor = evaluator.ordered_factor(node)
@@ -45,15 +64,6 @@ def group_levels(by: list[Node], evaluator: Evaluator) -> tuple[Indices, list[st
         present, codes = _renumbered(codes * width + factor.codes, len(labels) * width)
         joint = ":" if position else ""
         labels = [labels[code // width] + joint + factor.levels[code % width] for code in present.tolist()]
-    if evaluator.weight is None:
-        place = {label: index for index, label in enumerate(evaluator.frozen[key])}
-        return np.array([place.get(label, UNSEEN) for label in labels], np.intp)[codes], evaluator.frozen[key]
-    if len(labels) == 1:
-        detail = f"{quoted(name)} has the one group {listed(labels)}; it needs two or more."
-        raise InputError("single_level", detail, column=name)
-    if len(by) > 1 and len(set(labels)) < len(labels):
-        raise InputError("duplicate_name", f"Colons in its levels give two groups of {quoted(name)} one name.")
-    evaluator.frozen[key] = labels
     return codes, labels
 
 

@@ -51,22 +51,22 @@ def _describe(
     if isinstance(value, Factor):
         return Counter([node.text]), _INDICATOR_SIZE
     is_raw_power = node.is_call("poly") and option(arguments_of(node), "raw", False)
-    atoms = _atoms(arguments_of(node)["x"]) * (position + 1) if is_raw_power else _atoms(node)
+    atoms = atoms_of(arguments_of(node)["x"]) * (position + 1) if is_raw_power else atoms_of(node)
     if len(atoms) == 1:
         return Counter([atoms[0].text]), column_size(value[position], weight)
     sizes = [column_size(evaluator.numbers(atom), weight) for atom in atoms]
     return Counter(atom.text for atom in atoms if atom.kind != "number"), float(np.prod(sizes))
 
 
-def _atoms(node: Node) -> list[Node]:
+def atoms_of(node: Node) -> list[Node]:
     """The factors of a product such as I(x^2 * z), repeated by their powers."""
     if node.kind == "bracketed" or node.is_call("I"):
-        return _atoms(node.children[0])
+        return atoms_of(node.children[0])
     if node.kind == "chain" and set(node.value) == {"*"}:
-        return [atom for child in node.children for atom in _atoms(child)]
+        return [atom for child in node.children for atom in atoms_of(child)]
     if node.kind == "chain" and node.value == ("^",):
         base, exponent = node.children
-        if exponent.kind == "number" and exponent.value in range(1, 10) and len(atoms := _atoms(base)) < 10:
+        if exponent.kind == "number" and exponent.value in range(1, 10) and len(atoms := atoms_of(base)) < 10:
             return atoms * int(exponent.value)
     return [node]
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from posterity_engine import limits
-from posterity_engine.errors import Notice
+from posterity_engine.errors import Notice, listed
 from posterity_engine.formula.evaluate import check_function
 from posterity_engine.formula.syntax import FormulaError, Node, name_node
 
@@ -81,17 +81,14 @@ class _Expander:
             self.result.has_intercept = sign == bool(node.value)
             return []
         if node.is_call("offset"):
-            if not sign or len(node.children) != 1:
+            if sign is None or len(node.children) != 1:
                 raise FormulaError(node.position, "offset() takes one argument, and can only be added to the terms.")
-            if all(node.text != offset.text for offset in self.result.offsets):
-                self.result.offsets.append(node)
-            return []
+            return _change(self.result.offsets, node, sign)
         if node.kind == "call" and node.value in self.effects:
-            if not sign:
+            if sign is None:
                 reason = f"{node.value}() can only be added to the terms. For one a level, give it `by = factor`."
                 raise FormulaError(node.position, reason)
-            self.result.effects += [node] * all(node.text != other.text for other in self.result.effects)
-            return []
+            return _change(self.result.effects, node, sign)
         if node.kind == "call":
             check_function(node, self.effects)
         if node.kind == "name" and node.value == ".":
@@ -108,10 +105,9 @@ class _Expander:
 
     def _chain(self, node: Node, sign: bool | None) -> list[Term]:
         if node.value[0] in ("|", "||"):
-            if not sign:
+            if sign is None:
                 raise FormulaError(node.position, "A group term such as (1 | g) can only be added to the terms.")
-            self.result.bars += [node] * all(node.text != bar.text for bar in self.result.bars)
-            return []
+            return _change(self.result.bars, node, sign)
         if node.value[0] == "^":
             return self._power(node)
         is_sum = node.value[0] in ("+", "-")
@@ -161,6 +157,24 @@ class _Expander:
         if len(distinct) > limits.COEFFICIENTS:
             raise _too_many(at)
         return distinct
+
+
+def _change(nodes: list[Node], node: Node, is_added: bool) -> list[Term]:
+    """Adds or removes one that stands apart from the fixed terms, and so gives none of those."""
+    same = [each for each in nodes if _spelling(each) == _spelling(node)]
+    if is_added:
+        nodes += [node] * (not same)
+    elif same:
+        nodes.remove(same[0])
+    else:
+        spelt = f" There is {listed([each.text for each in nodes], 5)}." if nodes else ""
+        raise FormulaError(node.position, f"{node.text} has not been added, so it cannot be removed.{spelt}")
+    return []
+
+
+def _spelling(node: Node) -> str:
+    """(1 + x | g) is (x | g)."""
+    return node.text.removeprefix("1 + ")
 
 
 def _signed(sign: bool | None, operator: str) -> bool | None:

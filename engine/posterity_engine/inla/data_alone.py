@@ -33,7 +33,7 @@ class DataAlone:
 def fit_data_alone(model: Model, problem: Problem) -> DataAlone:
     """Raises where the priors do not make up for what the data leave open."""
     hyperparameters, unseen = model.hyperparameters, model.basis.unseen
-    start = _least_squares(model, problem)
+    start = least_squares(model, problem)
     units = model.start_values[: model.layout.leading]
     x, hessian = _maximise(problem, np.zeros(len(start), bool), units, start)
     parameters = _estimate_parameters(model, problem, predictor(problem, x), units)
@@ -61,7 +61,7 @@ def fit_data_alone(model: Model, problem: Problem) -> DataAlone:
     return DataAlone(x, root, parameters, start if separated else x, separated, collapsed)
 
 
-def _least_squares(model: Model, problem: Problem) -> Floats:
+def least_squares(model: Model, problem: Problem) -> Floats:
     """Of the link of y, by projection: the design is orthogonal."""
     target = model.link.apply(model.family.start_mean(problem.y, problem.extra, model.link)) - problem.offset
     return problem.design @ (problem.weight * target) / (max(problem.weight.sum(), 1) * model.predictor_scale.unit**2)

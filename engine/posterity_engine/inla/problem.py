@@ -14,6 +14,7 @@ from posterity_engine.linalg.dense import add_weighted_gram, dot, invert_cholesk
 from posterity_engine.linalg.rows import EffectRows, add_block_effects, add_block_gradient, block_predictor
 from posterity_engine.linalg.sparse import Factor, factorise, solve_sparse
 from posterity_engine.linalg.symbolic import Structure
+from posterity_engine.model.basis import Basis
 from posterity_engine.model.model import Model
 
 _CACHED_EFFECTS = 2000
@@ -95,9 +96,9 @@ class Expansion(NamedTuple):
     entries: Vector
 
 
-def pose(model: Model) -> tuple[Problem, Integers]:
+def pose(model: Model, basis: Basis | None = None) -> tuple[Problem, Integers]:
     """With the keys of u's entries."""
-    rows, basis, response, layout = model.rows, model.basis, model.response, model.layout
+    rows, basis, response, layout = model.rows, basis or model.basis, model.response, model.layout
     prior_keys, places, weights = layout.prior_pattern
     known_keys = np.concatenate([prior_keys, layout.level_keys])
     effects, keys = layout.rows(layout.loadings(model.locations), rows.count, known_keys)

@@ -59,23 +59,22 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
     ]
     if request.weights is not None:
         data.require(request.weights, "weights")
-    design = Design(request.formula, [name for name in data.names if name not in (*beside, ROW_NAMES)], SIGNATURES)
+    design = design_of(request, data.names)
     design.terms.has_intercept |= family.is_ordinal  # it stands for the cutpoints' mean
-    is_fitted, is_imputed, notices = _assign_rows(request, design, data, beside)
+    is_fitted, is_imputed, notices = assign_rows(request, design, data, beside)
     weight = np.ones(int(is_fitted.sum()))
     if request.weights is not None:
         weight *= read_weights(data.where(is_fitted), request.weights)
         is_fitted[is_fitted], weight = weight > 0, weight[weight > 0]
-    if not len(weight):
-        raise InputError("no_rows", "No row is left to fit: each has a null response, is dropped or has weight 0.")
+    _require_rows(is_fitted)
 
-    evaluator = Evaluator(data.where(is_fitted), _declared_levels(request, data), design.frozen, weight)
+    evaluator = Evaluator(data.where(is_fitted), declared_levels(request, data), design.frozen, weight)
     evaluator.rows_are_totals = bool(known_column or design.response.is_call("cbind") or design.terms.offsets)
     is_censored = read_censoring(evaluator.selection, request.censoring_columns())
     response = read_response(design.response, evaluator, family, known_column, weight, is_censored)
     rows = design.evaluate(evaluator)
     for side in (rows, *(group.design for group in rows.groups)):
-        _check_design(side)
+        check_design(side)
     columns = rows.columns()
     response_scale, predictor_scale = scales = response.scales(family, link, rows.offset, request.se is not None)
     learn_calls(design, evaluator, request.graphs, predictor_scale.unit)
@@ -93,9 +92,9 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
         columns[0] = replace(columns[0], name=CUTPOINTS)
     layout = Layout(effects, max(len(family.parameters) + len(family.constants), 1))
     imputed = read_new_rows(design, layout, data.where(is_imputed), family, known_column) if is_imputed.any() else None
-    new, with_groups = None, request.predict_groups == "conditional"
+    new, groups = None, request.predict_groups
     if predict is not None:
-        new = read_new_rows(design, layout, Selection(predict, "predict.data"), family, known_column, with_groups)
+        new = read_new_rows(design, layout, Selection(predict, "predict.data"), family, known_column, groups)
     for source in (design.terms, evaluator, imputed, new):
         notices += source.notices if source else []
     return Model(
@@ -116,9 +115,14 @@ def _build(request: FitRequest, data: Selection, predict: pa.Table | None, contr
         wanted_marginals=_wanted_marginals(request, layout, locations),
         imputed_rows=imputed,
         predict_rows=new,
-        notices=notices,
+        notices=[*request.notices, *notices],
         control=control,
     )
+
+
+def design_of(request: FitRequest, columns: list[str]) -> Design:
+    taken = (*request.known_columns().values(), *request.censoring_columns().values(), request.weights, ROW_NAMES)
+    return Design(request.formula, [name for name in columns if name not in taken], SIGNATURES)
 
 
 def _link(family: Family, name: str | None) -> Link:
@@ -149,7 +153,7 @@ def _censoring_column(request: FitRequest, family: Family, data: Selection) -> l
     return list(columns.values())
 
 
-def _assign_rows(
+def assign_rows(
     request: FitRequest, design: Design, data: Selection, beside: list[str]
 ) -> tuple[Mask, Mask, list[Notice]]:
     """One mask over the used columns: which rows are fitted, and which have a response to predict."""
@@ -179,10 +183,16 @@ def _assign_rows(
         first = row_name(int(is_dropped.argmax()))
         detail = f"{is_dropped.sum()} of the rows had a null in a used column and were dropped; the first is {first}."
         notices.append(Notice(code="rows_dropped", detail=detail))
-    return ~is_dropped & ~lacks_response, ~is_dropped & lacks_response, notices
+    _require_rows(is_fitted := ~is_dropped & ~lacks_response)
+    return is_fitted, ~is_dropped & lacks_response, notices
 
 
-def _declared_levels(request: FitRequest, data: Selection) -> dict[str, list[str]]:
+def _require_rows(is_fitted: Mask) -> None:
+    if not is_fitted.any():
+        raise InputError("no_rows", "No row is left to fit: each has a null response, is dropped or has weight 0.")
+
+
+def declared_levels(request: FitRequest, data: Selection) -> dict[str, list[str]]:
     declared = {}
     for name, levels in request.factors.items():
         data.require(name, "factors")
@@ -192,7 +202,7 @@ def _declared_levels(request: FitRequest, data: Selection) -> dict[str, list[str
     return declared
 
 
-def _check_design(rows: DesignRows) -> None:
+def check_design(rows: DesignRows) -> None:
     if not rows.width:
         raise InputError("invalid_formula", "The formula needs an intercept or another fixed term.", field="formula")
     if rows.count * rows.width > limits.DESIGN_CELLS:

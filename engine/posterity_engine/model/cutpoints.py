@@ -29,6 +29,7 @@ def cutpoint_names(levels: tuple[str, ...]) -> list[str]:
 class Cutpoints:
     family: Family  # with the gaps as its parameters
     intercept: Prior | None  # None for the weak default
+    priors: list[Prior]
     echoes: list[dict[str, Any]]
     others: dict[int, Prior]  # by cutpoint, from 1: those that only sampling can take, whose `bulk` stands in
 
@@ -43,7 +44,9 @@ def choose_cutpoints(
     default = (
         default if request.default_priors == "weak" else Prior(CUTPOINTS, "flat", (), None, request.default_priors)
     )
-    priors = [stated.get(name) or stated.get(CUTPOINTS) or default for name in names]
+    priors = [
+        (stated.get(name) or stated.get(CUTPOINTS) or default).inflated(request.prior_inflation) for name in names
+    ]
     for prior in priors:
         if prior.dist == "fixed" or prior.on or np.isfinite(prior.support).any():
             refuse_prior(prior.key, "is for cutpoints, which take one that is flat or covers every number.")
@@ -65,6 +68,7 @@ def choose_cutpoints(
     return Cutpoints(
         replace(family, parameters=tuple(gaps), levels=response.levels, constants=constants),
         None if is_centred else intercept,
+        priors,
         [prior.as_json() | ({"centred": True} if is_centred else {}) for prior in priors],
         {k: prior for k, prior in enumerate(priors, 1) if prior.dist not in LATENT_GAUSSIAN},
     )

@@ -1,5 +1,6 @@
 """A checked model: everything that can be known about a fit before fitting it."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,7 @@ from posterity_engine.priors.coefficients import (
     Geometry,
     JointPrior,
     PredictorScale,
+    correlated,
     has_dist,
     joint_prior,
 )
@@ -140,7 +142,9 @@ class Model:
     def prior(self) -> JointPrior:
         is_weak = None in self.parameters.coefficients
         described = monomials(self.rows, self.columns, self.evaluator, self.response.weight) if is_weak else None
-        return joint_prior(self.parameters.coefficients, self.stand_ins, described, self.geometry, self.predictor_scale)
+        context = described, self.geometry, self.predictor_scale, self.request.prior_inflation
+        prior = joint_prior(self.parameters.coefficients, self.stand_ins, *context)
+        return correlated(prior, *self.parameters.correlation) if self.parameters.correlation else prior
 
     @cached_property
     def basis(self) -> Basis:
@@ -209,4 +213,16 @@ class Model:
                 term.name: len(group.levels) for term, group in zip(design.groups, self.rows.groups, strict=True)
             },
             "rows": {"total": roles.total, **counts, "dropped": roles.total - sum(counts.values())} | censored,
+            "fingerprints": {
+                "rows": _fingerprint(
+                    roles.fitted if roles.fitted[-1] >= len(roles.fitted) else roles.fitted[-1:] + 0.5
+                ),
+                "weights": _fingerprint(self.response.weight if self.response.is_weighted else None),
+                "response": _fingerprint(self.response.observed + 0.0),
+                "censoring": _fingerprint(self.response.is_censored),
+            },
         }
+
+
+def _fingerprint(values: np.ndarray | None) -> str | None:
+    return None if values is None else hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:16]

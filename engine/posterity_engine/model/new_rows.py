@@ -1,5 +1,6 @@
 """Rows to predict. They are read with what the fitted rows taught the design, and teach it nothing."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from posterity_engine.formula.evaluate import Evaluator
 from posterity_engine.model.response import read_known_column
 from posterity_engine.tables.columns import Selection
 
+CONDITIONAL, ZERO, INTEGRATED = GROUP_TREATMENTS = ("conditional", "zero", "integrated")
+
 
 @dataclass(frozen=True)
 class NewRows:
@@ -21,6 +24,7 @@ class NewRows:
     locations: list[Location]
     extra: Floats
     notices: list[Notice]
+    groups: str  # what is done with the group terms whose groups are not given
 
 
 def read_new_rows(
@@ -29,18 +33,21 @@ def read_new_rows(
     selection: Selection,
     family: Family,
     known_column: str | None,
-    with_groups: bool = True,
+    groups: str = CONDITIONAL,
+    given: Collection[str] = (),
 ) -> NewRows:
-    for name in design.covariate_columns(selection, with_groups):
+    """Terms whose groups are named by the `given` columns stay conditional."""
+    given_groups = None if groups == CONDITIONAL else given
+    for name in design.covariate_columns(selection, given_groups):
         if (nulls := selection.nulls(name)).any():
             selection.refuse("missing_value", name, int(nulls.argmax()), "is null, so the row cannot be predicted.")
     evaluator = Evaluator(selection, {}, design.frozen, None)
-    evaluator.ignores_groups = not with_groups
+    evaluator.given_groups = given_groups
     rows = design.evaluate(evaluator)
     locations = layout.locate(rows)
     known, extra = family.known_column, np.ones(selection.count)
     if known is None or not (known_column or design.response.is_call("cbind")):
-        return NewRows(rows, locations, extra, [])
+        return NewRows(rows, locations, extra, [], groups)
     extra *= (
         read_known_column(selection, family, known_column) if known_column and selection.has(known_column) else np.nan
     )
@@ -50,7 +57,7 @@ def read_new_rows(
         selection.refuse_unless(known.is_valid(extra), "invalid_trials", design.response.text, extra, known.requirement)
     unknown = np.isnan(extra)
     if not unknown.any():
-        return NewRows(rows, locations, extra, [])
+        return NewRows(rows, locations, extra, [], groups)
     extra[unknown] = known.for_new_rows
     needed = listed([known_column] if known_column else sorted(set(counts)))
     outcome = "is null" if np.isnan(known.for_new_rows) else f"takes them to be {known.for_new_rows:g}"
@@ -58,4 +65,4 @@ def read_new_rows(
         f"{unknown.sum()} rows to predict in `{selection.source}` do not give their "
         f"{needed}, so their `response` {outcome}. Their `expected` is not affected."
     )
-    return NewRows(rows, locations, extra, [Notice(code=f"unknown_{known.field}", detail=detail)])
+    return NewRows(rows, locations, extra, [Notice(code=f"unknown_{known.field}", detail=detail)], groups)

@@ -1,9 +1,12 @@
 """Gives every parameter of a model its prior, from the request or from the default set."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from posterity_engine import limits
+from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import InputError, listed, suggestion
 from posterity_engine.families.family import Family, Parameter, ResponseScale
 from posterity_engine.families.links import Link
@@ -24,6 +27,9 @@ class Parameters:
     of_family: list[Hyperparameter]  # those that the request does not replace with a column
     of_effects: list[Hyperparameter]
     starts: list[float]  # a value for each of those two to start from
+    cutpoints: list[Prior]
+    correlation: tuple[list[int], Floats] | None  # the places of some coefficients, and that of their priors
+    keys: list[str]  # all that a prior may be stated for
 
 
 def choose_parameters(
@@ -41,9 +47,11 @@ def choose_parameters(
         raise InputError("too_large", detail, field="formula")
     others = list(dict.fromkeys(each.key or each.name for each in (*_own(request, family), *of_effects)))
     named = names[1:] if family.is_ordinal else names
-    stated = _stated(request, named, others + [*cutpoint_names(response.levels), CUTPOINTS] * family.is_ordinal)
+    others += [*cutpoint_names(response.levels), CUTPOINTS] * family.is_ordinal
+    stated = _stated(request, named, others)
     coefficients = choose_priors(names, stated, request.default_priors, request.method != "inla")
-    cutpoints = Cutpoints(family, coefficients[0], [], {})
+    coefficients = [prior and prior.inflated(request.prior_inflation) for prior in coefficients]
+    cutpoints = Cutpoints(family, coefficients[0], [], [], {})
     if family.is_ordinal:
         cutpoints = choose_cutpoints(family, link, response, stated, request, scales[1])
     family, coefficients[0] = cutpoints.family, cutpoints.intercept
@@ -61,7 +69,26 @@ def choose_parameters(
     starts = [each.start * (scales[0].spread if each.is_sd else 1) for each in own] + [e.start for e in of_effects]
     of_family = [chosen(parameter, free + largest_effect) for parameter in own]
     chosen_effects = [chosen(each, free) for each in of_effects]
-    return Parameters(family, coefficients, cutpoints.echoes, cutpoints.others, of_family, chosen_effects, starts)
+    own_priors = of_family, chosen_effects, starts, cutpoints.priors, _correlation(request, names, coefficients)
+    return Parameters(family, coefficients, cutpoints.echoes, cutpoints.others, *own_priors, [*named, *others, "*"])
+
+
+def _correlation(request: FitRequest, names: list[str], priors: list[Prior | None]) -> tuple[list[int], Floats] | None:
+    def refuse(reason: str) -> NoReturn:
+        raise InputError("invalid_prior", f"`prior_correlation` {reason}", field="prior_correlation")
+
+    if request.prior_correlation is None:
+        return None
+    wanted, matrix = request.prior_correlation["names"], request.prior_correlation["matrix"]
+    place = {name: j for j, name in enumerate(names) if (prior := priors[j]) and prior.dist == "normal"}
+    if others := [name for name in wanted if name not in place or name == CUTPOINTS]:
+        refuse(f"names {listed(others, 5)}, but takes only coefficients with a stated normal prior.")
+    if len(set(wanted)) < len(wanted) or {len(matrix), *map(len, matrix)} != {len(wanted)}:
+        refuse("needs a row and a column for each name, and each name once.")
+    matrix = np.array(matrix, float)
+    if np.abs([*(matrix - matrix.T), np.diag(matrix) - 1]).max() > 1e-9 or np.linalg.eigvalsh(matrix)[0] < 1e-15:
+        refuse("must be symmetric and positive definite, with ones on its diagonal.")
+    return [place[name] for name in wanted], matrix
 
 
 def _own(request: FitRequest, family: Family) -> list[Parameter]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from posterity_engine.errors import Notice
 from posterity_engine.sampler.settings import Settings
 
 
@@ -20,7 +21,9 @@ class FitRequest:
     graphs: dict[str, Any] = field(default_factory=dict)
     missing: str = "error"
     priors: dict[str, Any] = field(default_factory=dict)
+    prior_correlation: dict[str, Any] | None = None
     default_priors: str = "weak"
+    likelihood: str | None = None
     method: str = "auto"
     mcmc: Settings = field(default_factory=Settings)
     seed: int = 0
@@ -28,6 +31,9 @@ class FitRequest:
     interval: float = 0.95
     effect_marginals: dict[str, list[Any]] = field(default_factory=dict)
     predict_groups: str = "conditional"
+    # These two are set by the steps that derive one request from another.
+    prior_inflation: float = 1.0  # multiplies the mean and the variance of each coefficient's prior
+    notices: list[Notice] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, request: dict[str, Any]) -> "FitRequest":

@@ -12,6 +12,7 @@ from posterity_engine.families.ordinal import MOST_CATEGORIES
 from posterity_engine.formula.evaluate import Evaluator
 from posterity_engine.formula.syntax import FormulaError, Node
 from posterity_engine.formula.transforms import mean_and_sd
+from posterity_engine.model.censored_scale import censored_normal
 from posterity_engine.priors.coefficients import PredictorScale
 from posterity_engine.tables.columns import Selection
 
@@ -20,12 +21,17 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True)
 class Response:
-    y: Floats
+    observed: Floats
+    y: Floats  # as the family's formulas take it
     extra: Floats  # the number that the family keeps beside each y
     weight: Floats
     success_level: str | None = None
     levels: tuple[str, ...] = ()  # of an ordinal one
     is_censored: Mask | None = None  # None if no row is
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weight.max() > 1)
 
     @property
     def observed_count(self) -> float:
@@ -36,6 +42,10 @@ class Response:
     ) -> tuple[ResponseScale, PredictorScale]:
         """The same for weighted rows as for repeated ones, and for successes out of trials as for single trials."""
         mean, sd = mean_and_sd(self.y - offset if link is IDENTITY else self.y, self.weight)
+        if self.is_censored is not None and sd and self.observed_count:
+            scores = ((self.y - offset if link is IDENTITY else self.y) - mean) / sd
+            centre, spread = censored_normal(scores, self.weight, self.is_censored)
+            mean, sd = mean + sd * centre, sd * spread
         if has_known_sd:  # estimates that happen to agree are no more certain than their standard errors
             sd = float(np.sqrt(sd**2 + np.average(self.extra**2, weights=self.weight)))
         response = ResponseScale(mean, sd or abs(mean) or 1.0)
@@ -51,6 +61,7 @@ class Response:
         if family.counts_successes:
             return response, PredictorScale(float(link.apply(pooled)[0] - exposure @ offset / total[0]), link.unit)
         exposed = offset.max() + np.log(exposure @ np.exp(offset - offset.max()))
+        exposed += np.log(max(self.observed_count, 1) / self.weight.sum())  # an exponential's mean is time over events
         return response, PredictorScale(float(link.apply(pooled)[0] - exposed), link.unit)
 
 
@@ -110,8 +121,8 @@ def read_response(
     selection.refuse_unless(np.abs(y) < _LARGEST, "invalid_response", node.title, y, "below 1e100 in size")
     if is_censored is not None:
         extra = np.where(is_censored, -1.0, 1.0) * (1.0 if known is None else known)
-    y, extra = (np.require(each, requirements="W") for each in (np.log(y) if family.is_logged else y, extra))
-    return Response(y, extra, weight, success_level, levels, is_censored)
+    taken, extra = (np.require(each, requirements="W") for each in (np.log(y) if family.is_logged else y, extra))
+    return Response(y, taken, extra, weight, success_level, levels, is_censored)
 
 
 def _categories(node: Node, evaluator: Evaluator) -> tuple[Floats, tuple[str, ...]]:

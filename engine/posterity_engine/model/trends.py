@@ -21,7 +21,7 @@ def check_trends(model: Model) -> list[Notice]:
     if (flat := [trend for trend in trends if not trend[0].is_proper]) and (trouble := _aliasing(model, flat)):
         detail = f"The model is not identified: {trouble}. Such a trend has a flat prior. Remove a term, or use s()."
         raise InputError("not_identified", detail, field="formula")
-    troubles = (_aliasing(model, [trend]) for trend in trends if trend[0].is_proper and not trend[0].series)
+    troubles = (_aliasing(model, [trend]) for trend in trends if trend[0].is_proper)
     return [Notice(code="aliased_columns", detail=f"Only their priors part them: {each}.") for each in troubles if each]
 
 

@@ -19,10 +19,14 @@ _TAIL_REACH = 1.5  # a rare category takes its moments from a far tail, so for t
 _CELLS = 2**18
 
 
-class _Draws(NamedTuple):
+class Draws(NamedTuple):
     point: Indices
     weight: Floats
     eta: Floats  # (draws, rows)
+
+    @classmethod
+    def evenly(cls, eta: Floats) -> "Draws":
+        return cls(np.arange(len(eta)), np.full(len(eta), 1 / len(eta)), eta)
 
 
 def category_columns(posterior: Posterior, behind: Behind, probabilities: list[float]) -> Columns:
@@ -34,11 +38,11 @@ def category_columns(posterior: Posterior, behind: Behind, probabilities: list[f
     for piece in np.array_split(np.arange(rows), min(rows * count * len(levels) // _CELLS + 1, rows)):
         variance = None if behind.averaged is None else behind.averaged[:, piece]
         if is_sampled:
-            draws = _Draws(np.arange(count), np.full(count, 1 / count), typical.draws[:, piece])
-            even = spread = _chances(posterior, draws, variance)
+            draws = Draws.evenly(typical.draws[:, piece])
+            even = spread = chances(posterior, draws, variance)
         else:
-            even = _chances(posterior, _lattice(typical.take(piece), 1.0), variance)
-            spread = _chances(posterior, draws := _lattice(typical.take(piece), _TAIL_REACH), variance)
+            even = chances(posterior, _lattice(typical.take(piece), 1.0), variance)
+            spread = chances(posterior, draws := _lattice(typical.take(piece), _TAIL_REACH), variance)
         mean = draws.weight @ spread
         sd = np.sqrt(draws.weight @ np.square(spread - mean[:, None]))
         quantiles = np.array([Sample(each).quantiles(probabilities) for each in even])
@@ -49,7 +53,7 @@ def category_columns(posterior: Posterior, behind: Behind, probabilities: list[f
     return columns
 
 
-def _chances(posterior: Posterior, draws: _Draws, variance: Floats | None) -> Floats:
+def chances(posterior: Posterior, draws: Draws, variance: Floats | None) -> Floats:
     """(categories, draws, rows), averaged over groups that add this variance."""
     link, parameters = posterior.link, posterior.parameters[draws.point].T
     if variance is None:
@@ -60,11 +64,9 @@ def _chances(posterior: Posterior, draws: _Draws, variance: Floats | None) -> Fl
     return total
 
 
-def _lattice(predictor: Mixture, reach: float) -> _Draws:
+def _lattice(predictor: Mixture, reach: float) -> Draws:
     places = np.arange(_DRAWS)
     point = np.searchsorted(np.cumsum(predictor.weight), (places + 0.5) / _DRAWS)
     scores = special.ndtri((places * _GOLDEN_STRIDE % _DRAWS + 0.5) / _DRAWS)
-    eta = np.empty((_DRAWS, predictor.mean.shape[1]))
-    for k in np.unique(point):
-        eta[point == k] = warped(predictor, k, np.tile(reach * scores[point == k], (eta.shape[1], 1))).T
-    return _Draws(point, special.softmax(0.5 * (1 - reach**2) * np.square(scores)), eta)
+    eta = warped(predictor, point, np.repeat(reach * scores[:, None], predictor.mean.shape[1], axis=1))
+    return Draws(point, special.softmax(0.5 * (1 - reach**2) * np.square(scores)), eta)

@@ -63,7 +63,7 @@ def nest(table: pa.Table) -> dict[str, Any]:
     """
     nested: dict[str, Any] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        values = column.to_numpy() if pa.types.is_floating(column.type) else column.to_pylist()
+        values = _values(column)
         group, level, statistic, probability = _NAME.fullmatch(name).groups()  # type: ignore[union-attr]
         inside = nested.setdefault(group, {}) if group else nested
         inside = inside if level is None else inside.setdefault(level, {})
@@ -72,3 +72,9 @@ def nest(table: pa.Table) -> dict[str, Any]:
         else:
             inside[statistic] = values
     return nested
+
+
+def _values(column: pa.ChunkedArray) -> Any:
+    if pa.types.is_fixed_size_list(column.type):
+        return column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
+    return column.to_numpy() if pa.types.is_floating(column.type) else column.to_pylist()

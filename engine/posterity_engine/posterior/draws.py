@@ -1,6 +1,7 @@
 """Joint draws of the coefficients, hyperparameters and effects, from a posterior of either kind."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,60 @@ from scipy import special
 from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.linalg.normal import SparseNormal
 from posterity_engine.linalg.rows import EffectRows
+from posterity_engine.posterior.latent import Latent, project
 from posterity_engine.posterior.mixture import warped
 from posterity_engine.posterior.posterior import ApproximatePosterior, Posterior, SampledPosterior
+from posterity_engine.posterior.sample import Sample, predictors
+
+
+@dataclass(frozen=True)
+class ApproximateDraws(SampledPosterior):
+    """Independent draws from an approximation. x has its skew; each combination of u gets its own when taken."""
+
+    point: Indices  # of the approximation, for each draw
+    hyperparameters: Floats  # (draws, the reported ones), which are not confined to the points
+    local: Latent  # of u given x
+    noise: Floats  # (draws, as `local` has them): the normal part of each u; empty where that is the whole
+
+    def reported_draws(self) -> Floats:
+        return np.vstack([super().reported_draws()[: len(self.reported.shift)], self.hyperparameters.T])
+
+    def marginals(self, design: Floats, effects: EffectRows, offset: Floats, values: Floats | None = None) -> Sample:
+        found = super().marginals(design, effects, offset, values)
+        if self.noise.size and len(effects.place):
+            none, at_points = np.zeros((1, len(offset))), None
+            if values is not None:
+                at_points = np.zeros((len(self.local.weight), *values.shape[1:]))
+                at_points[self.point] = values
+            normal = predictors(self.noise, none, effects, none[0], effects.value[None] if values is None else values)
+            skewed, _, widened, _ = project(self.local, none, effects, none[0], at_points)
+            plain_sd = np.sqrt(np.maximum(np.square(skewed.sd) - widened, 1e-300))
+            found.draws += warped(skewed, self.point, np.clip(normal / plain_sd[self.point], -9, 9)) - normal
+        return found
+
+    def at(self, draws: slice | Indices) -> Self:
+        own = {name: getattr(self, name)[draws] for name in ("point", "hyperparameters", "noise")}
+        return replace(super().at(draws), **own)
+
+    def covering(self, keys: Indices) -> Self:
+        return replace(self, keys=keys, local=self._covered(self.local, keys)) if self.noise.size else self
+
+
+def as_draws(posterior: Posterior, count: int, seed: int, with_effects: bool = True) -> SampledPosterior:
+    """A sampled posterior has at most the draws that it holds. Leaving out the effects changes no other draw."""
+    if isinstance(posterior, SampledPosterior):
+        return posterior.thinned(count)
+    assert isinstance(posterior, ApproximatePosterior)
+    generator, latent, places = np.random.default_rng([seed, 4]), posterior.latent, posterior.reported.places
+    point = np.searchsorted(np.cumsum(latent.weight), (generator.permutation(count) + generator.random(count)) / count)
+    point = np.minimum(point, len(latent.weight) - 1)
+    hyperparameters, parameters = _hyperparameters(posterior, point, generator).T, posterior.parameters[point]
+    of_family = places < posterior.layout.leading
+    parameters[:, places[of_family]] = hyperparameters[:, of_family]
+    whole, noise = _latent(posterior, point, generator, with_effects and posterior.layout.size > 0)
+    numbers = np.array([np.zeros(count, int), np.arange(count)])
+    own = {"point": point, "hyperparameters": hyperparameters, "local": latent.given_x(), "noise": noise}
+    return ApproximateDraws.beside(posterior, parameters, whole, numbers, **own)
 
 
 def draws_table(names: list[str], values: Floats, numbers: np.ndarray) -> pa.Table:
@@ -23,17 +76,9 @@ def joint_draws(posterior: Posterior, count: int, seed: int, effects: list[str])
 
     A sampled posterior gives the draws that it holds, whatever the `count`.
     """
-    size, levels = posterior.transform.shape[1], [posterior.layout.level_rows(name, posterior.keys) for name in effects]
-    if isinstance(posterior, SampledPosterior):
-        values = posterior.reported.values(posterior.parameters, posterior.latent[:, :size])
-        return np.vstack([values, *(posterior.effect_marginals(rows).draws.T for rows in levels)]), posterior.numbers
-    assert isinstance(posterior, ApproximatePosterior)
-    generator, weight = np.random.default_rng([seed, 4]), posterior.latent.weight
-    point = np.searchsorted(np.cumsum(weight), (generator.permutation(count) + generator.random(count)) / count)
-    point = np.minimum(point, len(weight) - 1)
-    hyperparameters = _hyperparameters(posterior, point, generator)
-    coefficients, *of_effects = _latent(posterior, point, levels, generator)
-    return np.vstack([coefficients, hyperparameters, *of_effects]), np.array([np.zeros(count, int), np.arange(count)])
+    drawn = posterior if isinstance(posterior, SampledPosterior) else as_draws(posterior, count, seed, bool(effects))
+    of_effects = (drawn.effect_marginals(drawn.layout.level_rows(name, drawn.keys)).draws.T for name in effects)
+    return np.vstack([drawn.reported_draws(), *of_effects]), drawn.numbers
 
 
 def _hyperparameters(posterior: ApproximatePosterior, point: Indices, generator: np.random.Generator) -> Floats:
@@ -56,24 +101,23 @@ def _hyperparameters(posterior: ApproximatePosterior, point: Indices, generator:
 
 
 def _latent(
-    posterior: ApproximatePosterior, point: Indices, levels: list[EffectRows], generator: np.random.Generator
-) -> list[Floats]:
-    """The coefficients, then each effect. Each point's normal is the copula of the skewed marginals."""
-    latent, transform = posterior.latent, posterior.reported.transform
-    marginals = [posterior.coefficients, *map(posterior.effect_marginals, levels)]
-    structure = posterior.layout.analyse(posterior.keys).structure() if levels else None
-    found = [np.empty((each.mean.shape[1], len(point))) for each in marginals]
-    normal = latent._replace(local_widening=0 * latent.local_widening)
-    sds = [replace(posterior, latent=normal).effect_marginals(rows).sd + 1e-300 for rows in levels]
-    [for_effects] = generator.spawn(1)  # so that asking for them changes no other draw
+    posterior: ApproximatePosterior, point: Indices, generator: np.random.Generator, with_effects: bool
+) -> tuple[Floats, Floats]:
+    """(x, u), and the `noise`. A Cornish-Fisher term gives every combination of x its third cumulant at once."""
+    latent, size, effect_size = posterior.latent, posterior.transform.shape[1], posterior.layout.size * with_effects
+    structure = posterior.layout.analyse(posterior.keys).structure() if with_effects else None
+    whole = np.empty((len(point), size + effect_size))
+    noise = np.zeros((len(point), (1 + effect_size) * (with_effects and bool(latent.local_third.any()))))
+    [for_effects] = generator.spawn(1)
     for k in np.unique(point):
-        chosen = np.flatnonzero(point == k)
-        x = latent.root[k].T @ generator.standard_normal((transform.shape[1], len(chosen)))
-        scores = [transform @ x / np.linalg.norm(transform @ latent.root[k].T, axis=1, keepdims=True)]
+        chosen, rows = np.flatnonzero(point == k), latent.root[k] @ latent.skew_rows[k]
+        z = generator.standard_normal((len(chosen), size))
+        z += (np.square(z @ rows) - np.square(rows).sum(axis=0)) @ (rows * latent.third[k] / 6).T
+        away = z @ latent.root[k]
+        whole[chosen, :size] = latent.mean[k, :size] + away
         if structure is not None:
-            u = SparseNormal(structure, latent.entries[k]).draw(for_effects, len(chosen)) - latent.coupling[k] @ x
-            combined = (sum(v[:, None] * u[p] for p, v in zip(rows.place, rows.value, strict=True)) for rows in levels)
-            scores += [own / sd[k, :, None] for own, sd in zip(combined, sds, strict=True)]
-        for out, mixture, own in zip(found, marginals, scores, strict=True):
-            out[:, chosen] = warped(mixture, k, own)
-    return found
+            normal = SparseNormal(structure, latent.entries[k]).draw(for_effects, len(chosen)).T
+            whole[chosen, size:] = latent.mean[k, size:] - away @ latent.coupling[k].T + normal
+            if noise.size:
+                noise[chosen, 1:] = normal
+    return whole, noise

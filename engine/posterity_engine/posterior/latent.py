@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Stack, Vector, VectorIn
+from posterity_engine.compiled.arrays import BLOCK, Floats, Indices, Matrix, MatrixIn, Stack, Vector, VectorIn
 from posterity_engine.compiled.kernel import kernel
 from posterity_engine.linalg.dense import multiply
+from posterity_engine.linalg.normal import SparseNormal
 from posterity_engine.linalg.rows import EffectRows, block_predictor, block_pull, block_variance
+from posterity_engine.linalg.symbolic import Structure
 from posterity_engine.posterior.mixture import Mixture
 
 _SKEW_BLOCK = 32
@@ -45,6 +47,19 @@ class Latent(NamedTuple):
 
     def without_skew_rows(self) -> "Latent":
         return self._replace(skew_rows=self.skew_rows[:, :, :0].copy(), third=self.third[:, :0].copy())
+
+    def given_x(self) -> "Latent":
+        """Of u less its mean given x. One element that is always 0 stands for x."""
+        points, size = self.local_third.shape
+        shapes = {"mean": (1 + size,), "root": (1, 1), "coupling": (size, 1), "skew_rows": (1, 0), "third": (0,)}
+        return self._replace(**{name: np.zeros((points, *shape)) for name, shape in shapes.items()})
+
+    def covering(self, structure: Structure, places: Indices, count: int) -> "Latent":
+        """With `count` entries, of which the present ones are at these places."""
+        entries = np.zeros((len(self.weight), count))
+        entries[:, places] = self.entries
+        covariance = np.array([SparseNormal(structure, own).covariance() for own in entries])
+        return self._replace(entries=entries, covariance=covariance)
 
 
 class Projection(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from posterity_engine.compiled.arrays import BLOCK, Floats, Matrix, MatrixIn, Vector, VectorIn
+from posterity_engine.compiled.arrays import BLOCK, Floats, Integers, Matrix, MatrixIn, Vector, VectorIn
 from posterity_engine.compiled.elementary import expm1, log1p
 from posterity_engine.compiled.kernel import helper, inlined, kernel
 from posterity_engine.compiled.special import normal_cdf, normal_density
@@ -150,13 +150,17 @@ def quantiles_at_scores(mixture: Mixture, scores: VectorIn) -> Matrix:
 
 
 @kernel
-def warped(mixture: Mixture, point: int, scores: MatrixIn) -> Matrix:
-    """One point's components at these normal scores, which are (marginals, any)."""
-    out = np.empty(scores.shape)
-    for j in range(len(scores)):
-        a, t = warp_shape(mixture.skew[point, j])
-        for i in range(scores.shape[1]):
-            out[j, i] = mixture.mean[point, j] + mixture.sd[point, j] * warp(scores[j, i], a, t)
+def warped(mixture: Mixture, point: Integers, scores: MatrixIn) -> Matrix:
+    """For each draw, its point's components at its normal scores. Both are (draws, marginals)."""
+    out, shapes = np.empty(scores.shape), np.empty((2, len(mixture.weight), BLOCK))
+    for start in range(0, scores.shape[1], BLOCK):
+        count = min(BLOCK, scores.shape[1] - start)
+        block_shapes(mixture, start, count, shapes)
+        for draw in range(len(point)):
+            k = point[draw]
+            for i in range(count):
+                standard = warp(scores[draw, start + i], shapes[0, k, i], shapes[1, k, i])
+                out[draw, start + i] = mixture.mean[k, start + i] + mixture.sd[k, start + i] * standard
     return out
 
 

@@ -1,8 +1,8 @@
 """A fitted model: enough to summarise, to predict and to draw from, with no need of the data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -56,6 +56,13 @@ class Posterior:
         """Ranges of this many marginals, to be taken one at a time."""
         raise NotImplementedError
 
+    def covering(self, keys: Indices) -> Self:
+        """Ready for rows that join pairs of u's elements that no fitted row joined."""
+        return self
+
+    def _covered(self, latent: Latent, keys: Indices) -> Latent:
+        return latent.covering(self.layout.analyse(keys).structure(), np.searchsorted(keys, self.keys), len(keys))
+
 
 @dataclass(frozen=True)
 class ApproximatePosterior(Posterior):
@@ -69,6 +76,9 @@ class ApproximatePosterior(Posterior):
     def pieces(self, count: int) -> list[slice]:
         return [slice(start, start + _PIECE) for start in range(0, count, _PIECE)]
 
+    def covering(self, keys: Indices) -> Self:
+        return replace(self, keys=keys, latent=self._covered(self.latent, keys))
+
 
 @dataclass(frozen=True)
 class SampledPosterior(Posterior):
@@ -78,9 +88,13 @@ class SampledPosterior(Posterior):
     numbers: np.ndarray  # (2, draws): the chain of each, and its place there, from 0
 
     @classmethod
-    def beside(cls, other: Posterior, parameters: Floats, latent: Floats, numbers: np.ndarray) -> "SampledPosterior":
+    def beside(cls, other: Posterior, parameters: Floats, latent: Floats, numbers: np.ndarray, **more: Any) -> Self:
         shared = {each.name: getattr(other, each.name) for each in fields(Posterior) if each.name != "parameters"}
-        return cls(**shared, parameters=parameters, latent=latent, numbers=numbers)
+        return cls(**shared, parameters=parameters, latent=latent, numbers=numbers, **more)
+
+    def reported_draws(self) -> Floats:
+        """(reported names, draws)."""
+        return self.reported.values(self.parameters, self.latent[:, : self.transform.shape[1]])
 
     def marginals(self, design: Floats, effects: EffectRows, offset: Floats, values: Floats | None = None) -> Sample:
         return Sample(
@@ -90,8 +104,10 @@ class SampledPosterior(Posterior):
     def pieces(self, count: int) -> list[slice]:
         return pieces_of(count, len(self.latent))
 
-    def at(self, draws: slice | Indices) -> "SampledPosterior":
-        return self.beside(self, self.parameters[draws], self.latent[draws], self.numbers[:, draws])
+    def at(self, draws: slice | Indices) -> Self:
+        return replace(
+            self, parameters=self.parameters[draws], latent=self.latent[draws], numbers=self.numbers[:, draws]
+        )
 
-    def thinned(self, count: int) -> "SampledPosterior":
+    def thinned(self, count: int) -> Self:
         return self if count >= len(self.latent) else self.at(np.arange(count) * len(self.latent) // count)

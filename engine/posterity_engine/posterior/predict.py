@@ -14,7 +14,7 @@ from posterity_engine.posterior.fitted import expected_columns, is_dominated, ta
 from posterity_engine.posterior.mixture import Mixture, normal_scores
 from posterity_engine.posterior.posterior import Posterior, SampledPosterior
 from posterity_engine.posterior.predict_draws import predicted_from_draws
-from posterity_engine.posterior.predictor import CONDITIONAL, Predictor
+from posterity_engine.posterior.predictor import Behind, Predictor
 from posterity_engine.posterior.response_scale import NEW_MEAN, NEW_SD, Support, new_quantiles
 
 # When the hyperparameter is known to within this share, a new observation's quantiles need only its mean.
@@ -26,16 +26,19 @@ def predict(
     rows: NewRows,
     probabilities: list[float],
     control: Control,
-    groups: str = CONDITIONAL,
     seed: int = 0,
 ) -> Columns:
-    predictor, count = Predictor(posterior, rows, groups, seed), rows.design.count
+    predictor, count = Predictor(posterior, rows, seed), rows.design.count
 
     def from_draws(piece: slice) -> Columns:
         generator = np.random.default_rng([seed, 3, piece.start])
         behind = predictor.marginals(piece)
         columns = predicted_from_draws(posterior, behind[:2], rows.extra[piece], probabilities, generator)
-        return columns | category_columns(posterior, behind, probabilities)
+        return (
+            columns
+            | _link_columns(posterior, behind, probabilities)
+            | category_columns(posterior, behind, probabilities)
+        )
 
     def of_piece(piece: slice) -> Columns:
         behind, extra = predictor.marginals(piece), rows.extra[piece]
@@ -47,11 +50,18 @@ def predict(
         sd = sd * np.nan if is_dominated(behind_new.weight, posterior) else sd
         existing = np.minimum(posterior.response_moments, behind_new.existing_moments(posterior.predictor_moments))
         response = summary_columns("response", mean, sd, existing, probabilities, quantiles)
-        return expected | response | category_columns(posterior, behind, probabilities)
+        link = _link_columns(posterior, behind, probabilities)
+        return expected | response | link | category_columns(posterior, behind, probabilities)
 
     if isinstance(posterior, SampledPosterior):
         return gather(from_draws, posterior.pieces(count), count, control, 50 * len(posterior.latent) * count)
     return gather(of_piece, rows.design.pieces(len(posterior.parameters)), count, control, 1000 * count)
+
+
+def _link_columns(posterior: Posterior, behind: Behind, probabilities: list[float]) -> Columns:
+    eta = behind.expected
+    (mean, sd), existing = eta.moments(), eta.existing_moments(posterior.predictor_moments)
+    return summary_columns("link", mean, sd, existing, probabilities, eta.quantiles(probabilities))
 
 
 def _new_quantiles(posterior: Posterior, predictor: Mixture, extra: Floats, probabilities: list[float]) -> Floats:

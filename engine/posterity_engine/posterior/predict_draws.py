@@ -80,10 +80,7 @@ def predicted_from_draws(
         moments = fitted_draws(posterior, behind[1], extra)[1]
     family = posterior.family
     new = Sample(family.draw(generator, posterior.link, behind[1].draws, extra, posterior.parameters.T[:, :, None]))
-    if family.is_discrete:
-        quantiles = new.ordered[:, np.ceil(np.array(probabilities) * len(new.draws)).astype(int) - 1].T
-    else:
-        quantiles = new.quantiles(probabilities)
+    quantiles = new.whole_quantiles(probabilities) if family.is_discrete else new.quantiles(probabilities)
     existing = np.minimum(posterior.response_moments, behind[1].existing_moments(posterior.predictor_moments))
     mean, count = np.where(np.isnan(extra), np.nan, moments[NEW_MEAN]), len(new.draws)
     if is_dominated(np.full(count, 1 / count), posterior):

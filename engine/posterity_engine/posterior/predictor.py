@@ -1,21 +1,18 @@
 """The predictor of new rows. Group effects are conditioned on, set to zero, or integrated out; others are extended."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats, Indices
-from posterity_engine.effects.group import GroupEffect
-from posterity_engine.formula.groups import UNSEEN
-from posterity_engine.linalg.normal import SparseNormal
-from posterity_engine.model.new_rows import NewRows
+from posterity_engine.compiled.arrays import Floats
+from posterity_engine.effects.effect import Effect, Location
+from posterity_engine.formula.design import GroupRows
+from posterity_engine.model.new_rows import CONDITIONAL, INTEGRATED, ZERO, NewRows
 from posterity_engine.posterior.fitted import predictor_of_mean
 from posterity_engine.posterior.mixture import Mixture
-from posterity_engine.posterior.posterior import ApproximatePosterior, Posterior
+from posterity_engine.posterior.posterior import Posterior, SampledPosterior
 from posterity_engine.posterior.sample import Sample
-
-CONDITIONAL, ZERO, INTEGRATED = GROUP_TREATMENTS = ("conditional", "zero", "integrated")
 
 
 class Behind(NamedTuple):
@@ -30,25 +27,21 @@ class Behind(NamedTuple):
 class Predictor:
     """Its marginals, a piece at a time."""
 
-    def __init__(self, posterior: Posterior, rows: NewRows, groups: str, seed: int) -> None:
-        self._posterior, self._rows, self._groups, self._seed = posterior, rows.design, groups, seed
-        layout, unseen = posterior.layout, np.full(rows.design.count, UNSEEN)
-        self._locations = [
-            replace(location, codes=unseen) if isinstance(effect, GroupEffect) and groups != CONDITIONAL else location
-            for effect, location in zip(layout.effects, rows.locations, strict=True)
+    def __init__(self, posterior: Posterior, rows: NewRows, seed: int) -> None:
+        self._rows, self._locations, self._seed, layout = rows.design, rows.locations, seed, posterior.layout
+        self._treatments = [
+            rows.groups if isinstance(each, GroupRows) and not each.is_given else CONDITIONAL for each in rows.locations
         ]
-        loadings = layout.loadings(self._locations)
+        loadings = layout.loadings(rows.locations)
         self._first_slots = np.cumsum([0, *(len(each.place) for each in loadings)])
         self._effects, keys = layout.rows(loadings, rows.design.count, posterior.keys)
-        if isinstance(posterior, ApproximatePosterior) and len(keys) > len(posterior.keys):
-            self._posterior = _covering(posterior, keys)
+        self._posterior = posterior.covering(keys) if len(keys) > len(posterior.keys) else posterior
 
     def marginals(self, piece: slice) -> Behind:
         posterior, matrix, effects = self._posterior, self._rows.matrix(piece), self._effects.piece(piece)
         values, drawn, averaged = None, list[Floats](), list[Floats]()
-        each = zip(posterior.layout.split(posterior.parameters), self._locations, self._first_slots, strict=False)
-        for (effect, own), location, slot in each:
-            treatment = self._groups if isinstance(effect, GroupEffect) else CONDITIONAL
+        each = zip(self._owned(), self._first_slots, strict=False)
+        for (effect, own, location, treatment), slot in each:
             if treatment == ZERO or (extension := effect.extension(location, piece, own)) is None:
                 continue
             (averaged if treatment == INTEGRATED else drawn).append(extension.variance)
@@ -56,7 +49,8 @@ class Predictor:
                 values = np.tile(effects.value, (len(own), 1, 1)) if values is None else values
                 values[:, slot : slot + extension.gain.shape[1]] *= extension.gain
         offset = self._rows.offset[piece] + posterior.shift @ matrix
-        known = self._widened(posterior.marginals(posterior.transform.T @ matrix, effects, offset, values), drawn, 2)
+        known = posterior.marginals(posterior.transform.T @ matrix, effects, offset, values)
+        known = self._extended(known, np.sum(drawn, axis=0), piece) if drawn else known
         if not averaged:
             return Behind(known, known, known, None)
         variance = np.sum(averaged, axis=0)
@@ -64,12 +58,21 @@ class Predictor:
             expected: Any = Sample(predictor_of_mean(posterior, known.draws, variance))
         else:
             expected = known.mapped(predictor_of_mean(posterior, known.nodes(), variance))
-        return Behind(expected, self._widened(known, averaged, 5), known, variance)
+        return Behind(expected, self._in_new_groups(known, variance, piece), known, variance)
 
-    def _widened(self, known: Mixture | Sample, variances: list[Floats], stream: int) -> Mixture | Sample:
-        if not variances:
-            return known
-        variance = np.sum(variances, axis=0)
+    def _owned(self) -> Iterator[tuple[Effect, Floats, Location, str]]:
+        """Each effect with its hyperparameters, the rows' place in it, and its treatment."""
+        split = self._posterior.layout.split(self._posterior.parameters)
+        for (effect, own), location, treatment in zip(split, self._locations, self._treatments, strict=True):
+            yield effect, own, location, treatment
+
+    def _extended(self, known: Any, variance: Floats, piece: slice) -> Mixture | Sample:
+        return self._widened(known, variance, 2)
+
+    def _in_new_groups(self, known: Any, variance: Floats, piece: slice) -> Mixture | Sample:
+        return self._widened(known, variance, 5)
+
+    def _widened(self, known: Mixture | Sample, variance: Floats, stream: int) -> Mixture | Sample:
         if isinstance(known, Sample):
             # Only marginals are wanted, so all rows can share their normal draws.
             noise = np.random.default_rng([self._seed, stream]).standard_normal((len(variance), 1))
@@ -78,10 +81,22 @@ class Predictor:
         return known._replace(sd=sd, skew=known.skew * (known.sd / (sd + 1e-300)) ** 3)
 
 
-def _covering(posterior: ApproximatePosterior, keys: Indices) -> ApproximatePosterior:
-    """With u's covariance at pairs of elements that no fitted row joined as well."""
-    structure, latent = posterior.layout.analyse(keys).structure(), posterior.latent
-    entries = np.zeros((len(latent.weight), len(keys)))
-    entries[:, np.searchsorted(keys, posterior.keys)] = latent.entries
-    covariance = np.array([SparseNormal(structure, own).covariance() for own in entries])
-    return replace(posterior, keys=keys, latent=latent._replace(entries=entries, covariance=covariance))
+class JointPredictor(Predictor):
+    """Its draws are joint across rows: those of an unseen group share its effect, and a forecast is one path."""
+
+    def __init__(self, posterior: SampledPosterior, rows: NewRows, seed: int) -> None:
+        super().__init__(posterior, rows, seed)
+        generator = np.random.default_rng([seed, 2])
+        self._fresh = [
+            fresh
+            for effect, own, location, treatment in self._owned()
+            if treatment == CONDITIONAL
+            for fresh in effect.fresh(location, own, generator)
+        ]
+
+    def _extended(self, known: Sample, variance: Floats, piece: slice) -> Sample:
+        return Sample(known.draws + sum(fresh.piece(piece) for fresh in self._fresh))
+
+    def _in_new_groups(self, known: Sample, variance: Floats, piece: slice) -> Sample:
+        noise = np.random.default_rng([self._seed, 5, piece.start]).standard_normal(variance.shape)
+        return Sample(known.draws + np.sqrt(variance) * noise)

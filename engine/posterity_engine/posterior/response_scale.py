@@ -31,13 +31,18 @@ class Support(NamedTuple):
 
 
 @kernel
-def moments_at(likelihood: Likelihood, parameters: MatrixIn, eta: MatrixIn) -> Stack:
-    """The fitted value, and one trial's mean and variance. `parameters` has one row, or as many as `eta`."""
-    out, ones = np.empty((3, *eta.shape)), np.ones(eta.shape[1])
+def conditional_moments(likelihood: Likelihood, parameters: MatrixIn, extra: VectorIn, eta: MatrixIn) -> Stack:
+    """The fitted value, and the mean and variance of Y. `parameters` has one row, or as many as `eta`."""
+    out = np.empty((3, *eta.shape))
     for k in range(len(eta)):
         own = parameters[min(k, len(parameters) - 1)]
-        invoke(likelihood.moments, (len(ones), ones, eta[k], own, out[0, k], out[1, k], out[2, k]))
+        invoke(likelihood.moments, (len(extra), extra, eta[k], own, out[0, k], out[1, k], out[2, k]))
     return out
+
+
+def moments_at(likelihood: Likelihood, parameters: Floats, eta: Floats) -> Floats:
+    """Those of one trial."""
+    return conditional_moments(likelihood, parameters, np.ones(eta.shape[1]), eta)
 
 
 @kernel

@@ -37,6 +37,10 @@ class Sample:
     def quantiles(self, probabilities: list[float]) -> Floats:
         return sorted_quantiles(self.ordered, probabilities).T
 
+    def whole_quantiles(self, probabilities: list[float]) -> Floats:
+        """The least draws at which the CDF reaches them."""
+        return self.ordered[:, np.ceil(np.array(probabilities) * len(self.draws)).astype(int) - 1].T
+
     def existing_moments(self, in_heavy_tail: int) -> np.ndarray | int:
         if in_heavy_tail == 2:
             return 2

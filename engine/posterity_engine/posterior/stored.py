@@ -1,7 +1,7 @@
 """A posterior as a table: one column with its arrays end to end, and JSON metadata with their shapes and all else."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -14,6 +14,8 @@ from posterity_engine.effects.group import GroupEffect
 from posterity_engine.effects.layout import Layout
 from posterity_engine.errors import FitError
 from posterity_engine.families import FAMILIES
+from posterity_engine.families.family import Family
+from posterity_engine.families.links import Link
 from posterity_engine.formula.design import Design
 from posterity_engine.posterior.latent import Latent
 from posterity_engine.posterior.marginal import Curve
@@ -50,10 +52,39 @@ def to_table(posterior: Posterior) -> pa.Table:
     return pa.table({"values": values}, metadata={"posterior": orjson.dumps(header, option=orjson.OPT_SERIALIZE_NUMPY)})
 
 
-def from_table(table: pa.Table) -> Posterior:
+class Form(NamedTuple):
+    """What reading new rows needs of a fit."""
+
+    design: Design
+    family: Family
+    link: Link
+    layout: Layout
+    names: list[str]  # of the reported parameters
+
+
+def read_form(table: pa.Table) -> Form:
+    """Any first part of the table will do."""
+    return _form(_header(table))
+
+
+def _header(table: pa.Table) -> dict[str, Any]:
     header = orjson.loads(table.schema.metadata[b"posterior"])
     if header["version"] != FORMAT_VERSION:
         raise FitError("unknown_format", f"This fit is stored in format {header['version']}, from a later version.")
+    return header
+
+
+def _form(header: dict[str, Any]) -> Form:
+    family = replace(FAMILIES[header["family"]], levels=tuple(header["levels"]))
+    design = Design(**header["design"], effects=SIGNATURES)
+    design.terms.has_intercept |= family.is_ordinal
+    link = next(link for link in family.links if link.name == header["link"])
+    layout = Layout([*(GroupEffect(**each) for each in header["groups"]), *called_effects(design)], header["leading"])
+    return Form(design, family, link, layout, header["names"])
+
+
+def from_table(table: pa.Table) -> Posterior:
+    design, family, link, layout, _ = _form(header := _header(table))
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in header["shapes"]])
     pieces = np.split(table["values"].to_numpy().copy(), ends[:-1])
     arrays = (piece.reshape(shape) for piece, shape in zip(pieces, header["shapes"], strict=True))
@@ -61,11 +92,6 @@ def from_table(table: pa.Table) -> Posterior:
     def take(count: int) -> list[Floats]:
         return [next(arrays) for _ in range(count)]
 
-    family = replace(FAMILIES[header["family"]], levels=tuple(header["levels"]))
-    design = Design(**header["design"], effects=SIGNATURES)
-    design.terms.has_intercept |= family.is_ordinal
-    link = next(link for link in family.links if link.name == header["link"])
-    layout = Layout([*(GroupEffect(**each) for each in header["groups"]), *called_effects(design)], header["leading"])
     shift, transform, bounds, places, keys = take(5)
     reported = Reported(
         header["names"], shift, transform, bounds, places.astype(np.intp), layout, len(family.levels[1:])

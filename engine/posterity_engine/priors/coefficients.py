@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,7 @@ def joint_prior(
     monomials: list[Monomial] | None,
     geometry: Geometry,
     scale: PredictorScale,
+    inflation: float,
 ) -> JointPrior:
     """A stand-in is the mean and sd of a normal to use for another prior. Only a weak default needs `monomials`."""
     root, target, echoes = np.eye(len(priors)), np.zeros(len(priors)), []
@@ -88,7 +89,7 @@ def joint_prior(
     for j, prior in enumerate(priors):
         if prior is None:
             assert weak is not None
-            root[j], prior = weak.centred[j], weak.prior(j)
+            root[j], prior = weak.centred[j], weak.prior(j).inflated(inflation)
             echoes.append({**prior.as_json(), "centred": True})
         else:
             echoes.append(prior.as_json())
@@ -98,6 +99,16 @@ def joint_prior(
             target[j] = mean / sd
     is_normal = ~has_dist(priors, "flat") & ~has_dist(priors, "fixed")
     return JointPrior(root[is_normal], target[is_normal], is_normal, echoes)
+
+
+def correlated(prior: JointPrior, places: list[int], correlation: Floats) -> JointPrior:
+    """With this correlation among these coefficients, whose priors are normal and stated."""
+    rows, root, target = np.cumsum(prior.is_normal)[places] - 1, prior.root.copy(), prior.target.copy()
+    # The symmetric root keeps each row nearest to its own coefficient.
+    spread, axes = np.linalg.eigh(correlation)
+    whitening = axes / np.sqrt(spread) @ axes.T
+    root[rows], target[rows] = whitening @ root[rows], whitening @ target[rows]
+    return replace(prior, root=root, target=target)
 
 
 class _WeakDefaults:

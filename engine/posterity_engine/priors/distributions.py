@@ -27,6 +27,9 @@ class Distribution:
     tail_power: Callable[..., float] = lambda *_: math.inf  # moments of a lower order exist
     support: Callable[..., tuple[float, float]] = lambda *_: _REAL_LINE
     log_mass_above_zero: Callable[..., float] = lambda *_: 0.0
+    quantile: Callable[..., Any] | None = None  # (probabilities, parameters)
+    # (factor, parameters) -> those that multiply its mean and its variance by it, or what stands for them.
+    inflated: Callable[..., tuple[float, ...]] = lambda factor, *parameters: parameters
 
 
 @inlined
@@ -103,6 +106,28 @@ def _laplace_above_zero(location: float, scale: float) -> float:
     return location / scale - math.log(2) if location < 0 else math.log1p(-0.5 * math.exp(-location / scale))
 
 
+def _located_and_scaled(factor: float, *parameters: float) -> tuple[float, ...]:
+    *others, location, scale = parameters
+    return *others, location * factor, scale * math.sqrt(factor)
+
+
+def _inflated_uniform(factor: float, lower: float, upper: float) -> tuple[float, float]:
+    centre, reach = _located_and_scaled(factor, (lower + upper) / 2, (upper - lower) / 2)
+    return centre - reach, centre + reach
+
+
+def _inflated_lognormal(factor: float, meanlog: float, sdlog: float) -> tuple[float, float]:
+    variance = sdlog**2 + math.log1p(math.expm1(-(sdlog**2)) * (1 - 1 / factor))
+    return meanlog + math.log(factor) + (sdlog**2 - variance) / 2, math.sqrt(variance)
+
+
+def _inflated_beta(factor: float, a: float, b: float) -> tuple[float, float]:
+    """Either is negative if no beta has those moments."""
+    mean = factor * a / (a + b)
+    total = (1 - mean) * (a + b) * (a + b + 1) / b - 1
+    return mean * total, (1 - mean) * total
+
+
 DISTRIBUTIONS = {
     "normal": Distribution(
         {"mean": REAL, "sd": POSITIVE},
@@ -110,6 +135,8 @@ DISTRIBUTIONS = {
         sd=lambda mean, sd: sd,
         bulk=lambda mean, sd: (mean, sd),
         log_mass_above_zero=lambda mean, sd: float(special.log_ndtr(mean / sd)),
+        quantile=lambda p, mean, sd: mean + sd * special.ndtri(p),
+        inflated=_located_and_scaled,
     ),
     "student_t": Distribution(
         {"df": POSITIVE, "location": REAL, "scale": POSITIVE},
@@ -118,6 +145,8 @@ DISTRIBUTIONS = {
         bulk=lambda df, location, scale: (location, scale * (1 + 2 / (df + 0.1))),
         tail_power=lambda df, location, scale: df,
         log_mass_above_zero=_student_t_above_zero,
+        quantile=lambda p, df, location, scale: location + scale * special.stdtrit(df, p),
+        inflated=_located_and_scaled,
     ),
     "cauchy": Distribution(
         {"location": REAL, "scale": POSITIVE},
@@ -126,6 +155,8 @@ DISTRIBUTIONS = {
         bulk=lambda location, scale: (location, 3 * scale),
         tail_power=lambda location, scale: 1.0,
         log_mass_above_zero=lambda location, scale: _student_t_above_zero(1.0, location, scale),
+        quantile=lambda p, location, scale: location + scale * np.tan(math.pi * (p - 0.5)),
+        inflated=_located_and_scaled,
     ),
     "laplace": Distribution(
         {"location": REAL, "scale": POSITIVE},
@@ -133,6 +164,8 @@ DISTRIBUTIONS = {
         sd=lambda location, scale: math.sqrt(2) * scale,
         bulk=lambda location, scale: (location, 1.5 * scale),
         log_mass_above_zero=_laplace_above_zero,
+        quantile=lambda p, location, scale: location + scale * np.sign(0.5 - p) * np.log(2 * np.minimum(p, 1 - p)),
+        inflated=_located_and_scaled,
     ),
     "uniform": Distribution(
         {"lower": REAL, "upper": REAL},
@@ -141,6 +174,8 @@ DISTRIBUTIONS = {
         bulk=lambda lower, upper: ((lower + upper) / 2, 0.3 * (upper - lower)),
         support=lambda lower, upper: (lower, upper),
         log_mass_above_zero=lambda lower, upper: math.log((upper - max(lower, 0)) / (upper - lower)),
+        quantile=lambda p, lower, upper: lower + p * (upper - lower),
+        inflated=_inflated_uniform,
     ),
     "gamma": Distribution(
         {"shape": POSITIVE, "rate": POSITIVE},
@@ -148,6 +183,8 @@ DISTRIBUTIONS = {
         sd=lambda shape, rate: math.sqrt(shape) / rate,
         bulk=lambda shape, rate: (shape / rate, math.sqrt(shape) / rate),
         support=lambda *_: _HALF_LINE,
+        quantile=lambda p, shape, rate: special.gammaincinv(shape, p) / rate,
+        inflated=lambda factor, shape, rate: (shape * factor, rate),
     ),
     "exponential": Distribution(
         {"rate": POSITIVE},
@@ -155,6 +192,8 @@ DISTRIBUTIONS = {
         sd=lambda rate: 1 / rate,
         bulk=lambda rate: (1 / rate, 1 / rate),
         support=lambda *_: _HALF_LINE,
+        quantile=lambda p, rate: -np.log1p(-p) / rate,
+        inflated=lambda factor, rate: (rate / factor,),
     ),
     "lognormal": Distribution(
         {"meanlog": REAL, "sdlog": POSITIVE},
@@ -162,6 +201,8 @@ DISTRIBUTIONS = {
         sd=_lognormal_sd,
         bulk=_lognormal_bulk,
         support=lambda *_: _HALF_LINE,
+        quantile=lambda p, meanlog, sdlog: np.exp(np.minimum(meanlog + sdlog * special.ndtri(p), 700)),
+        inflated=_inflated_lognormal,
     ),
     "beta": Distribution(
         {"a": POSITIVE, "b": POSITIVE},
@@ -169,12 +210,15 @@ DISTRIBUTIONS = {
         sd=lambda a, b: math.sqrt(a * b / (a + b + 1)) / (a + b),
         bulk=lambda a, b: (a / (a + b), math.sqrt(a * b / (a + b + 1)) / (a + b)),
         support=lambda *_: (0.0, 1.0),
+        quantile=lambda p, a, b: special.betaincinv(a, b, p),
+        inflated=_inflated_beta,
     ),
     "pc": Distribution(
         {"upper": POSITIVE, "probability": PROBABILITY},
         _penalised_complexity,
         sd=lambda upper, probability: -upper / math.log(probability),
         support=lambda *_: _HALF_LINE,
+        quantile=lambda p, upper, probability: upper * np.log1p(-p) / math.log(probability),
     ),
     # Its density is that of its partial correlations; see PartialCorrelation.
     "lkj": Distribution({"eta": POSITIVE}, _flat, sd=lambda eta: math.nan),

@@ -17,7 +17,7 @@ from posterity_engine.priors.prior import Prior, refuse_prior
 # The quantity that has the prior's density: value^power, or its log.
 SD_QUANTITIES = {"sd": (1, False), "variance": (2, False), "precision": (-2, False), "log_precision": (-2, True)}
 OTHER_QUANTITIES = {None: (1, False), "log": (1, True)}
-_FAR = 100.0
+_FAR, _LARGEST_DRAW = 100.0, 1e60
 _CROWDED = np.geomspace(1e-13, 1, 3000)
 _AHEAD = 0.5 * np.arange(80)
 
@@ -67,6 +67,7 @@ class Hyperparameter:
     law: Floats
     lower: float
     upper: float
+    bounds = (0.0, math.inf)  # whatever the prior
     is_sd = False
     noise_power = 0.0
     fixed: float | None = None
@@ -94,6 +95,10 @@ class Hyperparameter:
     def has_moment(self, power: float) -> bool:
         return True
 
+    def prior_quantiles(self, probabilities: Floats) -> Floats:
+        """Or those of the complements; it is for drawing."""
+        return self.prior.quantiles(probabilities, self.lower, self.upper)
+
     @property
     def is_proper(self) -> bool:
         """Of its prior."""
@@ -108,7 +113,7 @@ class Hyperparameter:
 class PartialCorrelation(Hyperparameter):
     """At `level` of the vine of a `width` by `width` matrix, LKJ makes it a symmetric beta on (-1, 1)."""
 
-    lower, upper = -1.0, 1.0
+    lower, upper = bounds = -1.0, 1.0
 
     def __init__(self, name: str, prior: Prior, width: int, level: int) -> None:
         self.name, self.prior = name, prior
@@ -116,10 +121,14 @@ class PartialCorrelation(Hyperparameter):
         self.law = np.zeros(LAW_LENGTH)
         self.law[[1, LOWER, UPPER, _LOG_MASS]] = shape, self.lower, self.upper, special.betaln(shape, shape)
 
+    def prior_quantiles(self, probabilities: Floats) -> Floats:
+        return 2 * special.betaincinv(self.law[1], self.law[1], probabilities) - 1
+
 
 class BoundedParameter(Hyperparameter):
     def __init__(self, parameter: Parameter, prior: Prior) -> None:
         self.name, self.prior, (least, most) = parameter.name, prior, parameter.bounds
+        self.bounds = parameter.bounds
         span = f"between {least:g} and {most:g}"
         if prior.on or prior.dist == "pc":
             refuse_prior(self.name, f"must be on the value itself, which is {span}: `on` and 'pc' do not apply.")
@@ -176,18 +185,22 @@ class PositiveParameter(Hyperparameter):
         """Whether the posterior mean of value^power exists, with a margin: one that barely does cannot be computed."""
         return bool(self.tail_powers[power > 0] > abs(power) + 0.25)
 
-    def _from_quantity(self, quantity: float) -> float:
+    def prior_quantiles(self, probabilities: Floats) -> Floats:
+        quantity = self.prior.quantiles(probabilities, -math.inf if self._is_log else 0.0)
+        return np.clip(self._from_quantity(quantity), 1 / _LARGEST_DRAW, _LARGEST_DRAW)
+
+    def _from_quantity(self, quantity: Any) -> Any:
         with np.errstate(all="ignore"):
-            return float(np.exp((quantity if self._is_log else np.log(max(quantity, 0.0))) / self._power))
+            return np.exp((quantity if self._is_log else np.log(np.maximum(quantity, 0.0))) / self._power)
 
     def _fixed_value(self) -> float:
-        value = self._from_quantity(self.prior.arguments[0])
+        value = float(self._from_quantity(self.prior.arguments[0]))
         if not 1e-100 <= value <= 1e100:
             refuse_prior(self.name, "fixes it outside its range: it must be positive.")
         return self.prior.arguments[0] if self._power == 1 and not self._is_log else value
 
     def _bounds(self) -> tuple[float, float]:
-        lower, upper = sorted(map(self._from_quantity, self.prior.support))
+        lower, upper = sorted(self._from_quantity(np.array(self.prior.support)).tolist())
         if lower == upper:
             refuse_prior(self.name, "puts no weight on positive values.")
         return lower, upper

@@ -1,14 +1,20 @@
 """A prior as a request states it, checked."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+import numpy as np
+from scipy import special
+
+from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import InputError, listed, quoted, suggestion
 from posterity_engine.priors.distributions import DISTRIBUTIONS, POSITIVE, PROBABILITY, REAL, Distribution, encode
 
 DEFAULT_SETS = ("weak", "inla", "flat")
 STATED = "request"
 _LARGEST = 1e100
+_CHANCES = special.ndtr(np.linspace(-8, 8, 3201))
 _IS_VALID = {
     REAL: lambda value: True,
     POSITIVE: lambda value: value > 0,
@@ -48,6 +54,30 @@ class Prior:
     @property
     def encoded(self) -> list[float]:
         return encode(self.dist, self.arguments)
+
+    def quantiles(self, probabilities: Floats, lower: float = -math.inf, upper: float = math.inf) -> Floats:
+        """Of its part between these bounds."""
+        if (quantile := self.distribution.quantile) is None:
+            if self.dist == "fixed":
+                return np.full(len(probabilities), self.arguments[0])
+            if math.isinf(upper - lower):
+                refuse_prior(self.key, "is flat, so nothing can be drawn from it.", "improper_prior")
+            return lower + (upper - lower) * probabilities
+        low, high = 0.0, 1.0
+        if lower > self.support[0] or upper < self.support[1]:
+            low, high = np.interp([lower, upper], quantile(_CHANCES, *self.arguments), _CHANCES)
+        return np.clip(
+            quantile(np.clip(low + (high - low) * probabilities, 1e-16, 1 - 1e-16), *self.arguments), lower, upper
+        )
+
+    def inflated(self, factor: float) -> "Prior":
+        """With its mean and its variance multiplied by this."""
+        if factor == 1:
+            return self
+        arguments, kinds = self.distribution.inflated(factor, *self.arguments), self.distribution.parameters.values()
+        if not all(_IS_VALID[kind](value) for kind, value in zip(kinds, arguments, strict=True)):
+            refuse_prior(self.key, f"cannot have {factor:g} times its mean and variance.")
+        return replace(self, arguments=arguments)
 
     def as_json(self) -> dict[str, Any]:
         """Always with its sd, so that a precision typed in place of a variance shows."""

@@ -56,14 +56,21 @@ class Selection:
     def __init__(self, table: pa.Table, source: str, rows: Indices | None = None) -> None:
         self.table = table
         self.source = source
-        self.rows = None if rows is not None and len(rows) == table.num_rows else rows
+        self.rows = rows
         self.count: int = table.num_rows if rows is None else len(rows)
         self.names: list[str] = table.column_names
         self._positions = {name: position for position, name in enumerate(self.names)}
 
     def where(self, keep: Mask) -> "Selection":
-        rows = np.flatnonzero(keep)
+        return self if keep.all() else self.take(np.flatnonzero(keep))
+
+    def take(self, rows: Indices) -> "Selection":
         return Selection(self.table, self.source, rows if self.rows is None else self.rows[rows])
+
+    @property
+    def places(self) -> Indices:
+        """In the whole table."""
+        return np.arange(self.count) if self.rows is None else self.rows
 
     def has(self, name: str) -> bool:
         return name in self._positions

@@ -11,12 +11,11 @@ from sqlalchemy import Row
 
 from posterity_engine.errors import InputError, listed, quoted
 from posterity_engine.posterior.draws import draws_table, joint_draws
-from posterity_engine.posterior.stored import from_table
-from posterity_service.downloads import FILE_RESPONSES, download, inert, page_links, requested, succeeded_job
+from posterity_service.downloads import FILE_RESPONSES, download, page_links, requested, succeeded_job
 from posterity_service.schemas.requests import APPROXIMATE_DRAWS, PAGE_ROWS, DrawsQuerySchema
 from posterity_service.schemas.results import DrawsSchema
 from posterity_service.web import Blueprint, json_response, service
-from posterity_worker.store.tables import DRAWS, POSTERIOR
+from posterity_worker.store.tables import DRAWS
 
 blueprint = Blueprint("draws", __name__, url_prefix="/v1/jobs/<id:job_id>", description="Joint posterior draws.")
 
@@ -35,7 +34,7 @@ def read(query: dict[str, Any], job_id: str) -> Response:
     The same request always gives the same draws.
     """
     job = succeeded_job(job_id)
-    result, sizes = orjson.loads(job.result), orjson.loads(job.outputs)
+    result, sizes = service().fits.open(job_id).result, orjson.loads(job.outputs)
     if DRAWS in sizes and "draws" in query:
         detail = "An MCMC fit has the draws that it kept. Use `limit` for fewer, or fit again for more."
         raise InputError("invalid_request", detail, field="draws")
@@ -48,7 +47,7 @@ def read(query: dict[str, Any], job_id: str) -> Response:
     form, wanted = requested(query, rows, min(stride, PAGE_ROWS))
     if form != "json":
         pieces = (reader(start, min(start + stride, wanted.stop)) for start in wanted[::stride])
-        return download(map(_with_inert_names, pieces) if form == "csv" else pieces, form, "draws")
+        return download(pieces, form, "draws")
     table = reader(wanted.start, wanted.stop)
     columns = {name: column.to_numpy() for name, column in zip(table.column_names, table.columns, strict=True)}
     link = partial(url_for, "draws.read", job_id=job_id, draws=query.get("draws"), effect=query.get("effect"))
@@ -66,12 +65,6 @@ def _made(job: Row[Any], result: dict[str, Any], sizes: dict[str, int], width: i
     if count * width > _MOST_MADE:
         detail = f"{count:,} draws of {width:,} quantities is past the limit of {_MOST_MADE:,} numbers."
         raise InputError("too_large", detail + " Lower `draws`." * (DRAWS not in sizes), field="draws")
-    tables = service().store.tables
-    posterior = from_table(tables.read(job.id, POSTERIOR))
-    levels = {name: tables.read(job.id, stored_as[name])["levels"].to_pylist() for name in effects}
-    names = posterior.reported.names + [f"{name}[{level}]" for name in effects for level in levels[name]]
-    return draws_table(names, *joint_draws(posterior, count, result["seed"], effects))
-
-
-def _with_inert_names(table: pa.Table) -> pa.Table:
-    return table.rename_columns(inert(pa.chunked_array([table.column_names])).to_pylist())
+    fit = service().fits.open(job.id)
+    names = fit.form.names + [f"{name}[{level}]" for name in effects for level in fit.effect_levels(name)]
+    return draws_table(names, *joint_draws(fit.posterior, count, result["seed"], effects))

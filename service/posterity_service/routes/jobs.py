@@ -1,36 +1,26 @@
 """Submit, read, list, cancel and delete jobs."""
 
-import re
 import secrets
 from typing import Any
 
 import orjson
-import pyarrow as pa
-from flask import Response, request, url_for
-from sqlalchemy import Row
+from flask import Response, request
 
-from posterity_engine.errors import InputError, quoted
 from posterity_engine.model.build import build_model
 from posterity_engine.model.request import FitRequest
+from posterity_engine.workflow.earlier_priors import with_earlier_priors
+from posterity_engine.workflow.update import updated, without_priors
+from posterity_service.accepting import PREFER, Source, accept, found, job_summary, named_fit, whole_job
 from posterity_service.problems import HttpError, not_found
-from posterity_service.routes.rows import whole_result
-from posterity_service.schemas.requests import FitRequestSchema, JobListQuerySchema
-from posterity_service.schemas.resources import JobListSchema, JobSchema
-from posterity_service.waiting import LONGEST_WAIT, seconds_to_wait
-from posterity_service.web import Blueprint, inline_table, json_response, next_page, service, timestamp
-from posterity_worker.store.jobs import CANCELLED, FIT, UNFINISHED
-from posterity_worker.store.schema import ID_PATTERN, new_id
-from posterity_worker.store.tables import DATA, PREDICT, MissingTableError
+from posterity_service.schemas.requests import FitRequestSchema, JobListQuerySchema, UpdateSchema
+from posterity_service.schemas.resources import AnyJobSchema, JobListSchema, JobSchema
+from posterity_service.waiting import seconds_to_wait
+from posterity_service.web import Blueprint, json_response, next_page, service
+from posterity_worker.store.jobs import CANCELLED, FIT
+from posterity_worker.store.tables import DATA, PREDICT
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/v1/jobs", description="Fits, from request to result.")
 
-_PREFER = {
-    "name": "Prefer",
-    "in": "header",
-    "description": f"`wait=N` holds the answer until the job ends, for at most N (up to {LONGEST_WAIT:g}) seconds.",
-    "schema": {"type": "string"},
-    "example": "wait=30",
-}
 _EXAMPLE = {
     "data": {"columns": {"dose": [1, 2, 3, 4, 5, 6], "count": [2, 3, 6, 7, 12, 20]}},
     "formula": "count ~ dose",
@@ -41,7 +31,7 @@ _EXAMPLE = {
 
 
 @blueprint.post("")
-@blueprint.doc(parameters=[_PREFER], operationId="submitJob")
+@blueprint.doc(parameters=[PREFER], operationId="submitJob")
 @blueprint.arguments(FitRequestSchema, example=_EXAMPLE)
 @blueprint.response(202, JobSchema, description="Stored. The Location header is the job's address.")
 @blueprint.alt_response(200, schema=JobSchema, description="The job ended within the wait.", success=True)
@@ -50,23 +40,30 @@ def submit(fields: dict[str, Any]) -> Response:
 
     A request that can be seen to be wrong gets 422, and no job.
     """
-    parts, job_id = service(), new_id()
-    fields.setdefault("seed", secrets.randbelow(2**31))
-    sources = {DATA: fields["data"], **({PREDICT: fields["predict"]["data"]} if "predict" in fields else {})}
-    try:
-        inputs, echoes = _checked_inputs(fields, sources)
-        fields |= {
-            "data": echoes[DATA],
-            **({"predict": {**fields["predict"], "data": echoes[PREDICT]}} if PREDICT in echoes else {}),
-        }
-        accepted = parts.store.jobs.add(job_id, FIT, fields, inputs)
-    except MissingTableError as error:
-        raise InputError("unknown_dataset", f"There is no dataset {quoted(error.args[0])}.") from None
-    with parts.waiters.watching(job_id, seconds_to_wait(request.headers.get("Prefer", ""))) as wait:
-        parts.signals.job_queued(job_id)
-        job = _found(wait(accepted, parts.store.jobs.get), job_id)
-    location = {"Location": url_for("jobs.read", job_id=job_id)}
-    return json_response(_whole(job), 202 if job.status in UNFINISHED else 200, location)
+    return _accept_fit(fields, _sources(fields))
+
+
+@blueprint.post("/<id:job_id>/update")
+@blueprint.doc(parameters=[PREFER], operationId="updateFit")
+@blueprint.arguments(UpdateSchema, example={"formula": ". ~ . + I(dose^2)"})
+@blueprint.response(202, JobSchema, description="Stored. The Location header is the new job's address.")
+@blueprint.alt_response(200, schema=JobSchema, description="The job ended within the wait.", success=True)
+def update(changes: dict[str, Any], job_id: str) -> Response:
+    """Fit again, with some of the request changed
+
+    The new job stands by itself: deleting the old one takes nothing from it.
+    """
+    fits, sources = service().fits, _sources(changes)
+    old = fits.job(job_id)
+    fields = orjson.loads(old.request)
+    if DATA not in sources:
+        sources[DATA] = Source(fits.data(job_id, old.data_owner), fields["data"].get("dataset"))
+    if "predict" in fields and "predict" not in changes:
+        given = fields["predict"]["data"]
+        sources[PREDICT] = (
+            Source.of(given) if "dataset" in given else Source(service().store.tables.read(job_id, PREDICT), None)
+        )
+    return _accept_fit(updated(fields, changes, sources[DATA].table) | {"updates": job_id}, sources)
 
 
 @blueprint.get("")
@@ -75,35 +72,37 @@ def submit(fields: dict[str, Any]) -> Response:
 @blueprint.response(200, JobListSchema)
 def index(query: dict[str, Any]) -> Response:
     """List jobs, the newest first, without their results"""
-    found = service().store.jobs.page(query.get("cursor", 2**62), query["limit"] + 1, query.get("status"))
-    return json_response({"jobs": [_summary(job) for job in found[: query["limit"]]], "next": next_page(found, query)})
+    page = service().store.jobs.page(
+        query.get("cursor", 2**62), query["limit"] + 1, query.get("status"), query.get("kind")
+    )
+    return json_response({"jobs": [job_summary(job) for job in page[: query["limit"]]], "next": next_page(page, query)})
 
 
 @blueprint.get("/<id:job_id>")
-@blueprint.doc(parameters=[_PREFER], operationId="readJob")
-@blueprint.response(200, JobSchema)
+@blueprint.doc(parameters=[PREFER], operationId="readJob")
+@blueprint.response(200, AnyJobSchema)
 def read(job_id: str) -> Response:
     """Read a job, with its result once it has succeeded"""
     jobs = service().store.jobs
     with service().waiters.watching(job_id, seconds_to_wait(request.headers.get("Prefer", ""))) as wait:
-        job = _found(wait(jobs.get(job_id), jobs.get), job_id)
-    return json_response(_whole(job))
+        job = found(wait(jobs.get(job_id), jobs.get), job_id)
+    return json_response(whole_job(job))
 
 
 @blueprint.post("/<id:job_id>/cancel")
 @blueprint.doc(operationId="cancelJob")
-@blueprint.response(200, JobSchema)
+@blueprint.response(200, AnyJobSchema)
 def cancel(job_id: str) -> Response:
     """Cancel a queued or running job
 
     One that has succeeded or failed gets 409.
     """
     service().store.jobs.cancel(job_id)
-    job = _found(service().store.jobs.get(job_id), job_id)
+    job = found(service().store.jobs.get(job_id), job_id)
     if job.status != CANCELLED:
         raise HttpError(409, "job_ended", f"The job has already {job.status}.")
     service().signals.job_ended(job_id)
-    return json_response(_whole(job))
+    return json_response(whole_job(job))
 
 
 @blueprint.delete("/<id:job_id>")
@@ -119,58 +118,17 @@ def delete(job_id: str) -> None:
     service().signals.job_ended(job_id)
 
 
-def _checked_inputs(fields: dict[str, Any], sources: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What to store for each table, and what to show of it in the job's `request`."""
-    tables = {name: _table(source) for name, source in sources.items()}
-    build_model(FitRequest.from_json(fields), tables[DATA], tables.get(PREDICT))
-    inputs = {name: source.get("dataset", tables[name]) for name, source in sources.items()}
-    echoes = {
-        name: {"dataset": each} if isinstance(each, str) else {"inline_rows": len(each)}
-        for name, each in inputs.items()
-    }
-    return inputs, echoes
+def _accept_fit(fields: dict[str, Any], sources: dict[str, Source]) -> Response:
+    fields.setdefault("seed", secrets.randbelow(2**31))
+    data, new_rows = sources[DATA], sources.get(PREDICT)
+    if "priors_from" in fields:
+        earlier = named_fit(fields["priors_from"]["job"], "priors_from.job")
+        fields = with_earlier_priors(fields, earlier, without_priors(FitRequest.from_json(fields), data.table))
+    build_model(FitRequest.from_json(fields), data.table, new_rows and new_rows.table)
+    fields |= {"data": data.echo} | ({"predict": fields["predict"] | {"data": new_rows.echo}} if new_rows else {})
+    return accept(FIT, fields, sources)
 
 
-def _table(source: dict[str, Any]) -> pa.Table:
-    if "dataset" not in source:
-        return inline_table(source)
-    store, dataset_id = service().store, source["dataset"]
-    if not re.fullmatch(ID_PATTERN, dataset_id) or not store.datasets.get(dataset_id):
-        raise MissingTableError(dataset_id)
-    return store.tables.read(dataset_id, DATA)
-
-
-def _found(job: Row[Any] | None, job_id: str) -> Row[Any]:
-    if job is None:
-        raise not_found("job", job_id)
-    return job
-
-
-def _summary(job: Row[Any]) -> dict[str, Any]:
-    accepted = orjson.loads(job.request)
-    if "graphs" in accepted:
-        accepted["graphs"] = {name: _edge_count(graph) for name, graph in accepted["graphs"].items()}
-    return {
-        "id": job.id,
-        "kind": job.kind,
-        "status": job.status,
-        "progress": job.progress,
-        "stage": job.stage,
-        "attempts": job.attempts,
-        "seed": accepted["seed"],
-        "created_at": timestamp(job.created_at),
-        "started_at": timestamp(job.started_at),
-        "ended_at": timestamp(job.ended_at),
-        "request": accepted,
-        "error": job.error and orjson.loads(job.error),
-    }
-
-
-def _edge_count(graph: Any) -> dict[str, int]:
-    """A graph that the formula does not name has not been checked."""
-    edges = graph.get("edges") if isinstance(graph, dict) else None
-    return {"inline_edges": len(edges) if isinstance(edges, list) else 0}
-
-
-def _whole(job: Row[Any]) -> dict[str, Any]:
-    return {**_summary(job), "result": job.result and whole_result(job)}
+def _sources(fields: dict[str, Any]) -> dict[str, Source]:
+    given = {DATA: fields.get("data"), PREDICT: (fields.get("predict") or {}).get("data")}
+    return {name: Source.of(each) for name, each in given.items() if each}

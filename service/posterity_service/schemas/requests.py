@@ -1,18 +1,21 @@
 """The shape of requests. What they mean for a given table is checked by the engine."""
 
+import copy
 from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, validate, validates_schema
 
 from posterity_engine import limits
 from posterity_engine.families import FAMILIES
-from posterity_engine.posterior.predictor import GROUP_TREATMENTS
+from posterity_engine.model.new_rows import GROUP_TREATMENTS
 from posterity_engine.priors.distributions import DISTRIBUTIONS
 from posterity_engine.priors.hyperparameter import SD_QUANTITIES
 from posterity_engine.priors.prior import DEFAULT_SETS
 from posterity_engine.sampler.settings import DEFAULT_ESS
-from posterity_service.schemas.fields import Choice, Container, Number, about
-from posterity_worker.store.jobs import STATUSES
+from posterity_engine.workflow.steps import STEPS
+from posterity_service.schemas.fields import Choice, Container, Number, Switch, about
+from posterity_worker.store.jobs import FIT, STATUSES
+from posterity_worker.store.schema import ID_PATTERN
 
 PAGE_ROWS = 10_000
 APPROXIMATE_DRAWS = 4000
@@ -47,13 +50,37 @@ _GRAPH = {
 }
 
 
-def _count(low: int, high: int, description: str) -> fields.Integer:
+def count(low: int, high: int, description: str) -> fields.Integer:
     return fields.Integer(strict=True, validate=validate.Range(low, high), metadata=about(description))
 
 
-def _check_level(level: Any) -> None:
+def check_level(level: Any) -> None:
     if isinstance(level, list | dict):
         raise ValidationError("A level must be a number, text, true or false.")
+
+
+def job_id(description: str, required: bool = False) -> fields.String:
+    is_id = validate.Regexp(rf"{ID_PATTERN}\Z", error="Must be the id of a job.")
+    return fields.String(required=required, validate=is_id, metadata=about(description))
+
+
+def factors() -> fields.Dict:
+    return fields.Dict(
+        keys=fields.String(),
+        values=fields.List(fields.Raw(validate=check_level), validate=validate.Length(min=1)),
+        metadata=about("Column to its levels in order, the reference first. Text columns are factors anyway."),
+    )
+
+
+def quantiles(default: str) -> fields.List:
+    probability = Number(validate=validate.Range(0.0005, 0.9995))
+    return fields.List(
+        probability, validate=validate.Length(1, 25), metadata=about(f"The probabilities in every summary. {default}")
+    )
+
+
+def interval(default: str) -> Number:
+    return Number(validate=validate.Range(0.01, 0.999), metadata=about(f"The mass of each interval. {default}"))
 
 
 class InlineTableSchema(Schema):
@@ -86,16 +113,35 @@ class PredictSchema(Schema):
 class McmcSchema(Schema):
     """Settings for sampling, whether it is asked for or `auto` turns to it."""
 
-    chains = _count(1, 64, "The default is 4.")
-    warmup = _count(0, 10**6, "Warm-up iterations a chain. By default up to 400, as the model needs.")
-    thin = _count(1, 10**4, "Keep every so many draws.")
-    draws = _count(1, 10**7, "Keep exactly this many draws a chain.")
-    min_ess = _count(1, 10**7, f"Sample until every bulk and tail ESS reaches this. The default is {DEFAULT_ESS}.")
+    chains = count(1, 64, "The default is 4.")
+    warmup = count(0, 10**6, "Warm-up iterations a chain. By default up to 400, as the model needs.")
+    thin = count(1, 10**4, "Keep every so many draws.")
+    draws = count(1, 10**7, "Keep exactly this many draws a chain.")
+    min_ess = count(1, 10**7, f"Sample until every bulk and tail ESS reaches this. The default is {DEFAULT_ESS}.")
 
     @validates_schema
     def check_one_length(self, data: dict[str, Any], **_: Any) -> None:
         if "draws" in data and "min_ess" in data:
             raise ValidationError("Give `draws` or `min_ess`, not both.")
+
+
+class PriorsFromSchema(Schema):
+    job = job_id("The earlier fit.", required=True)
+    names = fields.Dict(
+        keys=fields.String(),
+        values=fields.String(allow_none=True),
+        metadata=about(
+            "This model's name to the earlier fit's, or to null to take no prior. Other names match as they are."
+        ),
+    )
+    sd_multiplier = Number(validate=validate.Range(1e-6, 1e6), metadata=about("The default is 1."))
+    correlated = Switch(metadata=about("Whether coefficients keep their posterior correlation. The default is true."))
+    hyperparameters = Switch(metadata=about("Whether those take priors too. The default is false."))
+
+
+class PriorCorrelationSchema(Schema):
+    names = fields.List(fields.String(), required=True, validate=validate.Length(2, limits.COEFFICIENTS))
+    matrix = fields.List(fields.List(Number()), required=True)
 
 
 class FitRequestSchema(Schema):
@@ -109,11 +155,7 @@ class FitRequestSchema(Schema):
             "The first is the default. " + "; ".join(f"{name}: {', '.join(of)}" for name, of in _LINKS.items())
         )
     )
-    factors = fields.Dict(
-        keys=fields.String(),
-        values=fields.List(fields.Raw(validate=_check_level), validate=validate.Length(min=1)),
-        metadata=about("Column to its levels in order, the reference first. Text columns are factors anyway."),
-    )
+    factors = factors()
     trials = fields.String(metadata=about("The column of binomial trials."))
     se = fields.String(metadata=about("The column of known residual sds, for the gaussian family."))
     censored = fields.String(metadata=about("The column that is 1 where the response is right-censored, else 0."))
@@ -128,21 +170,38 @@ class FitRequestSchema(Schema):
         dict, "Parameter name to its prior. `*` covers the unnamed coefficients but the intercept.", _PRIOR
     )
     default_priors = fields.String(validate=Choice(DEFAULT_SETS), metadata=about("For all else. The default is weak."))
+    prior_correlation = fields.Nested(PriorCorrelationSchema, metadata=about("Among coefficients with normal priors."))
+    priors_from = fields.Nested(
+        PriorsFromSchema, metadata=about("Priors from an earlier fit, where `priors` has none.")
+    )
+    likelihood = fields.String(
+        validate=Choice(["ml", "reml"]), metadata=about("Adds the frequentist fit to the result.")
+    )
     method = fields.String(validate=Choice(["auto", "inla", "mcmc"]), metadata=about("The default is auto."))
     mcmc = fields.Nested(McmcSchema)
-    seed = _count(0, 2**63 - 1, "Drawn and echoed if it is left out.")
+    seed = count(0, 2**63 - 1, "Drawn and echoed if it is left out.")
     predict = fields.Nested(PredictSchema, metadata=about("New rows. They do not change the posterior."))
     effect_marginals = fields.Dict(
         keys=fields.String(),
-        values=fields.List(fields.Raw(validate=_check_level)),
+        values=fields.List(fields.Raw(validate=check_level)),
         metadata=about("Effect name to the levels whose marginal densities are wanted. An empty list means all."),
     )
-    quantiles = fields.List(
-        Number(validate=validate.Range(0.0005, 0.9995)),
-        validate=validate.Length(1, 25),
-        metadata=about("The probabilities in every summary. The default is 0.025, 0.5 and 0.975."),
-    )
-    interval = Number(validate=validate.Range(0.01, 0.999), metadata=about("The mass of `hpd`. The default is 0.95."))
+    quantiles = quantiles("The default is 0.025, 0.5 and 0.975.")
+    interval = interval("The default is 0.95.")
+
+
+def _removable(field: fields.Field) -> fields.Field:
+    field = copy.copy(field)
+    field.required, field.allow_none = False, not field.required
+    return field
+
+
+UpdateSchema = Schema.from_dict(
+    {name: _removable(field) for name, field in FitRequestSchema._declared_fields.items()}, name="UpdateSchema"
+)
+UpdateSchema.__doc__ = (
+    "The fields to change. Null takes one away. `priors` is merged, and a dot in `formula` is the old side."
+)
 
 
 class ListQuerySchema(Schema):
@@ -152,6 +211,7 @@ class ListQuerySchema(Schema):
 
 class JobListQuerySchema(ListQuerySchema):
     status = fields.String(validate=Choice(STATUSES))
+    kind = fields.String(validate=Choice([FIT, *STEPS]))
 
 
 class RowsQuerySchema(Schema):

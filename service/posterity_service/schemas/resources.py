@@ -41,6 +41,10 @@ class JobSchema(JobSummarySchema):
     result = fields.Nested(ResultSchema, required=True, allow_none=True)
 
 
+class AnyJobSchema(JobSummarySchema):
+    result = fields.Dict(required=True, allow_none=True, metadata=about("As the call that made the job describes it."))
+
+
 class JobListSchema(Schema):
     jobs = fields.List(fields.Nested(JobSummarySchema), required=True)
     next = fields.String(required=True, allow_none=True)

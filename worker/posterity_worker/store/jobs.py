@@ -17,6 +17,7 @@ FIT = "fit"
 
 _INSERT = insert(jobs).returning(jobs)
 _BY_ID = select(jobs).where(jobs.c.id == bindparam("id"))
+_NUMBER = select(jobs.c.number).where(jobs.c.id == bindparam("id"))
 _HOLD_DATASET = select(datasets.c.id).where(datasets.c.id == bindparam("id")).with_for_update(read=True)
 _WITHOUT_RESULT = [column for column in jobs.c if column is not jobs.c.result]
 
@@ -27,7 +28,7 @@ class Jobs:
         self._tables = tables
 
     def add(self, job_id: str, kind: str, request: dict[str, Any], inputs: dict[str, pa.Table | str]) -> Row[Any]:
-        """`inputs` holds DATA and perhaps PREDICT, each a table or the id of a dataset."""
+        """`inputs` may hold DATA and PREDICT, each a table or the id of a dataset."""
         inline = {name: source for name, source in inputs.items() if not isinstance(source, str)}
         owners = {name: job_id if name in inline else source for name, source in inputs.items()}
         job = {"id": job_id, "kind": kind, "status": QUEUED, "progress": 0.0, "attempts": 0, "request": encode(request)}
@@ -35,7 +36,11 @@ class Jobs:
             for dataset_id in set(owners.values()) - {job_id}:
                 if not connection.scalar(_HOLD_DATASET, {"id": dataset_id}):
                     raise MissingTableError(dataset_id)
-            job |= {"created_at": time.time(), "data_owner": owners[DATA], "predict_owner": owners.get(PREDICT)}
+            job |= {
+                "created_at": time.time(),
+                "data_owner": owners.get(DATA, job_id),
+                "predict_owner": owners.get(PREDICT),
+            }
             return connection.execute(_INSERT, job).one()
 
     def inputs(self, job: Row[Any]) -> tuple[pa.Table, pa.Table | None]:
@@ -49,11 +54,16 @@ class Jobs:
         with self._database.read() as connection:
             return connection.execute(_BY_ID, {"id": job_id}).first()
 
-    def page(self, before: int, limit: int, status: str | None) -> Sequence[Row[Any]]:
+    def exists(self, job_id: str) -> bool:
+        with self._database.read() as connection:
+            return connection.scalar(_NUMBER, {"id": job_id}) is not None
+
+    def page(self, before: int, limit: int, status: str | None, kind: str | None = None) -> Sequence[Row[Any]]:
         """The newest first, without their results."""
         query = select(*_WITHOUT_RESULT).where(jobs.c.number < before).order_by(jobs.c.number.desc()).limit(limit)
+        wanted = (column == value for column, value in ((jobs.c.status, status), (jobs.c.kind, kind)) if value)
         with self._database.read() as connection:
-            return connection.execute(query.where(jobs.c.status == status) if status else query).all()
+            return connection.execute(query.where(*wanted)).all()
 
     def cancel(self, job_id: str) -> None:
         """A worker that is running it finds its lease gone, and stops."""

@@ -13,7 +13,7 @@ from posterity_worker.store.schema import chunks, datasets, jobs
 
 CHUNK_BYTES = 4_000_000
 DATA, PREDICT = "data", "predict"  # the names of input tables
-POSTERIOR, DRAWS = "posterior", "draws"  # and of two that a fit stores
+DRAWS = "draws"  # and of those that sampling kept
 
 _INSERT = insert(chunks)
 _FROM_ROW = (
