@@ -1,6 +1,6 @@
 """The check behind `auto`, on simulated models with long MCMC runs as the truth.
 
-Usage: make accuracy, or benchmarks/accuracy.py [FIRST_SEED [MODELS]]. The check's limits were set on seeds below 6000.
+Usage: make accuracy, or benchmarks/accuracy.py [FIRST_SEED [MODELS]]. The check's limits were set on seeds below 7000.
 """
 
 import multiprocessing
@@ -46,7 +46,7 @@ def judge(seed: int) -> Outcome | None:
     return Outcome(seed, kinds, is_kept, misses, found["observations"]["flag"].count("unreliable"))
 
 
-def main(first: int = 6000, count: int = 400) -> int:
+def main(first: int = 7000, count: int = 400) -> int:
     with multiprocessing.Pool() as pool:
         outcomes = list(filter(None, pool.map(judge, range(first, first + count), 1)))
     tally = Counter(
@@ -59,7 +59,7 @@ def main(first: int = 6000, count: int = 400) -> int:
     needless = tally["all", True, False] / (tally["all", True, False] + tally["all", True, True])
     print(f"\n{len(outcomes)} of {count} judged; {needless:.0%} of the right answers were sampled.")
     print(f"{sum(each.unreliable_rows > 0 for each in kept)} kept answers have unreliable rows. The worst kept:")
-    for each in kept[:8]:
+    for each in kept[:12]:
         print(each.seed, *each.kinds, {kind: round(miss, 2) for kind, miss in each.misses.items() if miss > 0.5})
     return int(tally["all", False, True] > 0 or needless > 0.2)
 

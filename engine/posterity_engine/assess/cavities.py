@@ -23,6 +23,7 @@ from posterity_engine.posterior.mixture import Mixture, warp, warp_shape
 LOG_CPO, PIT, CPO_ERROR, MEAN_LOG, VARIANCE_LOG, LOG_MEAN, CORRECTION = range(7)
 # Below this share of a predictor's precision from the other rows and the prior, the cavity is lost in rounding.
 _LEAST_SHARE = 1e-7
+_MOST_SHARE = 1.2
 _SETTLED = 1e-4
 
 
@@ -96,10 +97,13 @@ def site_terms(
                 terms[MEAN_LOG, i] += others_skew * own_skew / 6.0 - 0.5 * widening * (1.0 - share)
                 leaning = max(1.0 + others_skew * moved * share * (1.0 - share) / (tilted[VARIANCE_L, i] + 1e-300), 0.5)
                 terms[VARIANCE_LOG, i] = tilted[VARIANCE_L, i] * (1.0 + widening) * min(leaning, 1.5)
-                terms[LOG_MEAN, i] = tilted[LOG_MEAN_EXP_L, i] + constant[i]
-                terms[LOG_MEAN, i] += 0.5 * widening * ((moved * share) ** 2 - (1.0 - share)) / (2.0 - share) ** 2
-                centre, narrowed = -moved * share / (2.0 - share), (1.0 - share) / (2.0 - share)
-                terms[LOG_MEAN, i] += others_skew / 6.0 * (centre * (centre * centre - 3.0 * narrowed) + own_skew)
+                # A site of negative precision would make these corrections diverge.
+                held = min(share, _MOST_SHARE)
+                centre, narrowed = -moved * held / (2.0 - held), (1.0 - held) / (2.0 - held)
+                gain = 0.5 * widening * (centre * centre - narrowed / (2.0 - held))
+                gain += others_skew / 6.0 * (centre * (centre * centre - 3.0 * narrowed) + own_skew)
+                reach = terms[VARIANCE_LOG, i]
+                terms[LOG_MEAN, i] = tilted[LOG_MEAN_EXP_L, i] + constant[i] + min(max(gain, -reach), reach)
                 # The same factor moves and stretches the cavity.
                 pull = others_widening * moved + 0.5 * others_skew * (moved * moved + 1.0 / share - 1.0)
                 stretch = (others_widening + others_skew * moved) / share

@@ -18,8 +18,8 @@ from posterity_engine.posterior.columns import Columns
 
 # Set from where simulated fits begin to miss the true posterior; `make accuracy` measures how well they hold.
 LARGEST_WIDENING, LARGEST_SKEW = 0.24, 0.8
-LARGEST_UNREFINED, _FEWEST_ROWS_EACH = 0.01, 5
-_LARGEST_MISSED_SKEW = 0.3
+LARGEST_UNREFINED, _FEWEST_ROWS_EACH = 0.01, 7
+_LARGEST_MISSED_SKEW = 0.2
 _SPREAD_ALONE, _SPREAD_SEVERAL = 1.2, 1.05
 # A likelihood that is not log-concave can have a plateau, which the corrections barely see.
 _LARGEST_WIDENING_NOT_CONCAVE = 0.05

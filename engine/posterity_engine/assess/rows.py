@@ -13,6 +13,8 @@ from posterity_engine.posterior.fitted import expected_columns
 from posterity_engine.posterior.latent import Projection, project
 from posterity_engine.posterior.response_scale import FITTED_MEAN, NEW_MEAN, NOISE_VARIANCE
 
+_NOT_CONCAVE_ERROR = 0.02
+
 
 def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
     """`cavity_error` and `coverage_error` estimate the error of `log_cpo`.
@@ -44,6 +46,9 @@ def assess_rows(model: Model, fit: Approximation, until: float) -> Columns:
             unwidened = projection if plain is None else project(plain, *rows)
             plain_sd = np.sqrt(np.square(unwidened.marginals.sd) - unwidened.widened)
             terms = cavities.site_terms(likelihood, parameters, y, extra, projection, sites, plain_sd)
+            if not model.family.is_log_concave(model.link):  # the other sites hold only near where they were fitted
+                leverage = np.clip(sites[:, 1] * np.square(plain_sd), 0, 0.99)
+                terms[cavities.CPO_ERROR] += _NOT_CONCAVE_ERROR * leverage / (1 - leverage)
             fitted |= {
                 "own_skew": weight @ (sites[:, 2] * plain_sd * plain_sd * plain_sd),
                 "central_mean": predictor.mean[fit.central],

@@ -138,7 +138,8 @@ def _around(conditional: Conditional, summit: Summit, for_evidence: bool, good_e
         points = _weighted(conditional.evaluate(ts, summit.start, True), weight, population.log_evidence)
         is_resolved = population.effective_size > _ENOUGH_EFFECTIVE and best.efficiency > THIN_RIDGE
         return Cloud(points, 1.0, [(1.0, population)], best.efficiency, is_resolved)
-    if best is not last and not for_evidence and not (is_thrifty and last.efficiency > _GOOD_EFFICIENCY):
+    needed = _FUNNEL_EFFICIENCY if for_evidence else _GOOD_EFFICIENCY if is_thrifty else math.inf
+    if best is not last and last.efficiency <= needed:
         last = _round(conditional, summit, best.corrected, kept, inflation, keep=True)
     points = _weighted(last.points, last.population.weight, best.population.log_evidence)
     return Cloud(points, 1.0, [(1.0, best.corrected)], best.efficiency, best.efficiency > _LEAST_EFFICIENCY)
