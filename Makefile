@@ -26,6 +26,7 @@ openapi: .venv/installed
 
 bench: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/speed.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/workflow.py
 
 accuracy: .venv/installed-dev
 	$(BIN)/posterity compile

@@ -79,6 +79,10 @@ def seconds(work: Callable[[], Any], runs: int) -> float:
     return statistics.median(once() for _ in range(runs))
 
 
+def shown(taken: float) -> str:
+    return f"{1000 * taken:.0f} ms" if taken < 0.2 else f"{taken:.2f} s"
+
+
 def run(api: Api, request: dict[str, Any]) -> dict[str, Any]:
     job = api.call("POST", "/v1/jobs", request, Prefer="wait=110").json
     assert job["status"] == "succeeded", job
@@ -99,8 +103,7 @@ def time_fit(api: Api, request: dict[str, Any], runs: int) -> str:
     methods = set()
     taken = seconds(lambda: methods.add(run(api, request)["result"]["method"]), runs)
     finished.set()
-    shown = f"{1000 * taken:.0f} ms" if taken < 0.2 else f"{taken:.2f} s, {peak / 2**20:.0f} MB"
-    return shown + " (sampled)" * ("mcmc" in methods)
+    return shown(taken) + f", {peak / 2**20:.0f} MB" * (taken > 0.2) + " (sampled)" * ("mcmc" in methods)
 
 
 def time_fits(directory: Path) -> None:
@@ -136,8 +139,8 @@ def time_mixed_models(directory: Path) -> None:
     for terms, family, rows, levels in MIXED:
         with tempfile.TemporaryDirectory(dir=directory) as data_dir, serving(data_dir, workers=1) as api:
             taken = time_fit(api, mixed_request(api, terms, family, rows, levels), 3 if rows > 10_000 else 15)
-        shown = terms.replace("|", "\\|")
-        print(f"| {family}, `{shown}` | {rows:,} | {' and '.join(f'{n:,}' for n in levels)} | {taken} |", flush=True)
+        name = terms.replace("|", "\\|")
+        print(f"| {family}, `{name}` | {rows:,} | {' and '.join(f'{n:,}' for n in levels)} | {taken} |", flush=True)
 
 
 def time_structured_effects(directory: Path) -> None:
@@ -170,10 +173,10 @@ def time_sampling(directory: Path) -> None:
                 runs.append((time.perf_counter() - started, found["result"]["diagnostics"]))
             taken, diagnostics = sorted(runs, key=lambda each: each[0])[1]
             assert diagnostics["converged"]
-            shown = f"`{terms}`".replace("|", "\\|") if terms else "laplace priors" if priors else "no groups"
+            name = f"`{terms}`".replace("|", "\\|") if terms else "laplace priors" if priors else "no groups"
             cells = f"{rows:,}", " and ".join(f"{n:,}" for n in levels), diagnostics["sampler"], f"{taken:.2f} s"
             print(
-                f"| {family}, {shown} | {' | '.join(cells)} | {diagnostics['min_ess_bulk'] / taken:,.0f} |", flush=True
+                f"| {family}, {name} | {' | '.join(cells)} | {diagnostics['min_ess_bulk'] / taken:,.0f} |", flush=True
             )
 
 

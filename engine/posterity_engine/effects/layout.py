@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from posterity_engine.compiled.arrays import Floats, Indices, IntegerMatrix, Matrix, MatrixIn, Vector
 from posterity_engine.compiled.intrinsics import invoke
@@ -149,16 +150,21 @@ class Layout:
         if not loadings:
             return EffectRows.none(count), known_keys
         whole = Loadings._make(map(np.vstack, zip(*loadings, strict=True)))
-        pairs = self._pairs(whole)
-        keys, place = np.unique(np.concatenate([known_keys, pairs.ravel()]), return_inverse=True)
-        return EffectRows(*whole, place[len(known_keys) :].reshape(pairs.shape)), keys
+        pairs = pa.array(self._pairs(whole).ravel()).dictionary_encode()  # hashing finds the few distinct ones soonest
+        distinct = pairs.dictionary.to_numpy()
+        keys = np.sort(np.concatenate([known_keys, distinct]), kind="stable")
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        return EffectRows(*whole, np.searchsorted(keys, distinct)[pairs.indices.to_numpy()].reshape(-1, count)), keys
 
     def level_rows(self, name: str, keys: Indices) -> EffectRows:
         return EffectRows(*self.levels[name], np.searchsorted(keys, self._pairs(self.levels[name])))
 
     def _pairs(self, loadings: Loadings) -> Indices:
         (place, value), (a, b) = loadings, np.tril_indices(len(loadings.place), -1)
-        return np.where(value[a] * value[b] == 0, 0, self.key(place[a], place[b]))
+        keys = np.empty((len(a), place.shape[1]), np.intp)
+        for out, first, second in zip(keys, a, b, strict=True):
+            out[:] = self.key(place[first], place[second]) * (value[first] * value[second] != 0)
+        return keys
 
 
 def _moved(loadings: Loadings, start: int) -> Loadings:

@@ -156,12 +156,12 @@ class DesignRows:
             filled += len(product)
         return matrix
 
-    def pieces(self, points: int = 1) -> list[slice]:
-        """Ranges of rows whose matrix, and results at this many points, fit the processor's cache."""
-        size = min(max(2**18 // (self.width + 8 * points) // BLOCK, 4), 64) * BLOCK
-        if self.count * points > 4096 and self.count < 2 * size:  # still worth sharing between two threads
-            size = (self.count + 1) // 2
-        return [slice(start, start + size) for start in range(0, self.count, size)]
+    def pieces(self, points: int = 1, count: int | None = None) -> list[slice]:
+        """Ranges of its rows, or of so many, whose matrix and results at this many points fit the processor's cache."""
+        size, count = min(max(2**18 // (self.width + 8 * points) // BLOCK, 4), 64) * BLOCK, count or self.count
+        if count * points > 4096 and count < 2 * size:  # still worth sharing between two threads
+            size = (count + 1) // 2
+        return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def _width(value: Value) -> int:

@@ -24,6 +24,11 @@ def summary_columns(
     return columns | {f"{name}q{quantile_key(p)}": values for p, values in zip(probabilities, quantiles, strict=True)}
 
 
+def summary_of(column: str) -> str:
+    """The name that `summary_columns` was given."""
+    return column[: _NAME.fullmatch(column).start(3) - 1]  # type: ignore[union-attr]
+
+
 def gather(
     task: Callable[[slice], Columns],
     pieces: Sequence[slice],

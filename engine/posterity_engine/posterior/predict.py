@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from posterity_engine.compiled.arrays import Floats
+from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.control import Control
 from posterity_engine.families.links import LOG
 from posterity_engine.model.new_rows import NewRows
+from posterity_engine.posterior.alike import Alike
 from posterity_engine.posterior.categories import category_columns
 from posterity_engine.posterior.columns import Columns, gather, summary_columns
 from posterity_engine.posterior.fitted import expected_columns, is_dominated, tamed_moments
@@ -19,6 +20,7 @@ from posterity_engine.posterior.response_scale import NEW_MEAN, NEW_SD, Support,
 
 # When the hyperparameter is known to within this share, a new observation's quantiles need only its mean.
 _SETTLED, _MOST_POINTS = 0.02, 12
+_MOST_APART = 20_000  # past this many, rows that are alike share their work
 
 
 def predict(
@@ -29,33 +31,40 @@ def predict(
     seed: int = 0,
 ) -> Columns:
     predictor, count = Predictor(posterior, rows, seed), rows.design.count
+    is_sampled = isinstance(posterior, SampledPosterior)
 
-    def from_draws(piece: slice) -> Columns:
-        generator = np.random.default_rng([seed, 3, piece.start])
-        behind = predictor.marginals(piece)
-        columns = predicted_from_draws(posterior, behind[:2], rows.extra[piece], probabilities, generator)
-        return (
-            columns
-            | _link_columns(posterior, behind, probabilities)
-            | category_columns(posterior, behind, probabilities)
-        )
+    def exactly(chosen: Indices) -> Columns:
+        def of_piece(piece: slice) -> Columns:
+            behind, extra = predictor.marginals(chosen[piece]), rows.extra[chosen[piece]]
+            categories = category_columns(posterior, behind, probabilities)
+            if is_sampled:
+                generator = np.random.default_rng([seed, 3, piece.start])
+                columns = predicted_from_draws(posterior, behind[:2], extra, probabilities, generator)
+            else:
+                columns = _from_mixtures(posterior, behind, extra, probabilities, categories)
+            return columns | _link_columns(posterior, behind, probabilities) | categories
 
-    def of_piece(piece: slice) -> Columns:
-        behind, extra = predictor.marginals(piece), rows.extra[piece]
-        behind_expected, behind_new = behind[:2]
-        expected, moments = expected_columns("expected", posterior, behind_expected, extra, probabilities)
-        moments = moments if behind_new is behind_expected else tamed_moments(posterior, behind_new, extra)
-        quantiles = _new_quantiles(posterior, behind_new, extra, probabilities)
-        mean, sd = np.where(np.isnan(extra), np.nan, moments[NEW_MEAN]), moments[NEW_SD]
-        sd = sd * np.nan if is_dominated(behind_new.weight, posterior) else sd
-        existing = np.minimum(posterior.response_moments, behind_new.existing_moments(posterior.predictor_moments))
-        response = summary_columns("response", mean, sd, existing, probabilities, quantiles)
-        link = _link_columns(posterior, behind, probabilities)
-        return expected | response | link | category_columns(posterior, behind, probabilities)
+        points = len(posterior.parameters)
+        pieces = posterior.pieces(len(chosen)) if is_sampled else rows.design.pieces(points, len(chosen))
+        return gather(of_piece, pieces, len(chosen), control, len(chosen) * points * (50 if is_sampled else 1000))
 
-    if isinstance(posterior, SampledPosterior):
-        return gather(from_draws, posterior.pieces(count), count, control, 50 * len(posterior.latent) * count)
-    return gather(of_piece, rows.design.pieces(len(posterior.parameters)), count, control, 1000 * count)
+    return exactly(np.arange(count)) if count <= _MOST_APART else Alike(predictor, rows).predict(exactly, control)
+
+
+def _from_mixtures(
+    posterior: Posterior, behind: Behind, extra: Floats, probabilities: list[float], categories: Columns
+) -> Columns:
+    expected, moments = expected_columns("expected", posterior, behind.expected, extra, probabilities)
+    moments = moments if behind.new is behind.expected else tamed_moments(posterior, behind.new, extra)
+    if levels := posterior.family.levels:
+        below = np.cumsum([categories[f"probabilities[{level}].mean"] for level in levels[:-1]], axis=0)
+        quantiles = 1.0 + (below < np.array(probabilities)[:, None, None]).sum(axis=1)
+    else:
+        quantiles = _new_quantiles(posterior, behind.new, extra, probabilities)
+    mean, sd = np.where(np.isnan(extra), np.nan, moments[NEW_MEAN]), moments[NEW_SD]
+    sd = sd * np.nan if is_dominated(behind.new.weight, posterior) else sd
+    existing = np.minimum(posterior.response_moments, behind.new.existing_moments(posterior.predictor_moments))
+    return expected | summary_columns("response", mean, sd, existing, probabilities, quantiles)
 
 
 def _link_columns(posterior: Posterior, behind: Behind, probabilities: list[float]) -> Columns:
@@ -81,7 +90,7 @@ def _merged(posterior: Posterior, predictor: Mixture) -> tuple[Floats, Mixture]:
     deviations = positive - weight @ positive
     if (weight @ np.square(deviations)).max(initial=0) < _SETTLED**2:
         member = np.ones((1, len(weight)))
-    elif posterior.layout.effects and len(weight) > _MOST_POINTS and not posterior.family.is_ordinal:
+    elif posterior.layout.effects and len(weight) > _MOST_POINTS:
         # By the sum of the sds' logs, less that of a shape or size: by how spread out a new observation is.
         order = np.argsort(deviations.sum(axis=1) - 2 * deviations[:, 0])
         stratum = np.empty(len(weight), int)

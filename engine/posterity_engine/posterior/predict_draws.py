@@ -56,7 +56,7 @@ def fitted_draws(posterior: Posterior, predictor: Sample, extra: Floats) -> tupl
             excess = values.max(axis=0) - moments[FITTED_MEAN]
             moments[np.ix_([FITTED_SD, NEW_SD], excess**2 > 0.5 * count * moments[FITTED_SD] ** 2)] = np.nan
             moments[:, excess > 0.2 * count * np.abs(moments[FITTED_MEAN])] = np.nan
-    return Sample(values), moments
+    return (predictor if not posterior.likelihood.fitted_bend else Sample(values)), moments
 
 
 def expected_summary(

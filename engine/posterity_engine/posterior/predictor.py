@@ -8,6 +8,7 @@ import numpy as np
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.effects.effect import Effect, Location
 from posterity_engine.formula.design import GroupRows
+from posterity_engine.linalg.rows import EffectRows
 from posterity_engine.model.new_rows import CONDITIONAL, INTEGRATED, ZERO, NewRows
 from posterity_engine.posterior.fitted import predictor_of_mean
 from posterity_engine.posterior.mixture import Mixture
@@ -24,6 +25,13 @@ class Behind(NamedTuple):
     averaged: Floats | None  # the variance that those add, as (points, rows)
 
 
+class Parts(NamedTuple):
+    combinations: tuple[Floats, EffectRows, Floats, Floats | None]  # as `Posterior.marginals` takes them
+    # The variances, as (points, rows), of what the fit leaves open and of the groups that are to be averaged over.
+    drawn: list[Floats]
+    averaged: list[Floats]
+
+
 class Predictor:
     """Its marginals, a piece at a time."""
 
@@ -35,21 +43,25 @@ class Predictor:
         loadings = layout.loadings(rows.locations)
         self._first_slots = np.cumsum([0, *(len(each.place) for each in loadings)])
         self._effects, keys = layout.rows(loadings, rows.design.count, posterior.keys)
-        self._posterior = posterior.covering(keys) if len(keys) > len(posterior.keys) else posterior
+        self.posterior = posterior.covering(keys) if len(keys) > len(posterior.keys) else posterior
 
-    def marginals(self, piece: slice) -> Behind:
-        posterior, matrix, effects = self._posterior, self._rows.matrix(piece), self._effects.piece(piece)
+    def parts(self, piece: Any, points: slice = slice(None)) -> Parts:
+        """For a slice of the rows, or a list of them."""
+        posterior, matrix, effects = self.posterior, self._rows.matrix(piece), self._effects.piece(piece)
         values, drawn, averaged = None, list[Floats](), list[Floats]()
-        each = zip(self._owned(), self._first_slots, strict=False)
-        for (effect, own, location, treatment), slot in each:
-            if treatment == ZERO or (extension := effect.extension(location, piece, own)) is None:
+        for (effect, own, location, treatment), slot in zip(self._owned(), self._first_slots, strict=False):
+            if treatment == ZERO or (extension := effect.extension(location, piece, own[points])) is None:
                 continue
             (averaged if treatment == INTEGRATED else drawn).append(extension.variance)
             if extension.gain is not None:
-                values = np.tile(effects.value, (len(own), 1, 1)) if values is None else values
+                values = np.tile(effects.value, (len(extension.gain), 1, 1)) if values is None else values
                 values[:, slot : slot + extension.gain.shape[1]] *= extension.gain
         offset = self._rows.offset[piece] + posterior.shift @ matrix
-        known = posterior.marginals(posterior.transform.T @ matrix, effects, offset, values)
+        return Parts((posterior.transform.T @ matrix, effects, offset, values), drawn, averaged)
+
+    def marginals(self, piece: Any) -> Behind:
+        posterior, (combinations, drawn, averaged) = self.posterior, self.parts(piece)
+        known = posterior.marginals(*combinations)
         known = self._extended(known, np.sum(drawn, axis=0), piece) if drawn else known
         if not averaged:
             return Behind(known, known, known, None)
@@ -62,7 +74,7 @@ class Predictor:
 
     def _owned(self) -> Iterator[tuple[Effect, Floats, Location, str]]:
         """Each effect with its hyperparameters, the rows' place in it, and its treatment."""
-        split = self._posterior.layout.split(self._posterior.parameters)
+        split = self.posterior.layout.split(self.posterior.parameters)
         for (effect, own), location, treatment in zip(split, self._locations, self._treatments, strict=True):
             yield effect, own, location, treatment
 

@@ -32,7 +32,7 @@ class Sample:
     def moments(self) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):
             mean = self.ordered.mean(axis=1)
-            return mean, np.sqrt(np.square(self.ordered - mean[:, None]).sum(axis=1) / (len(self.draws) - 1))
+            return mean, np.sqrt(np.vecdot(away := self.ordered - mean[:, None], away) / (len(self.draws) - 1))
 
     def quantiles(self, probabilities: list[float]) -> Floats:
         return sorted_quantiles(self.ordered, probabilities).T
