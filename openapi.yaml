@@ -5,6 +5,9 @@ info:
     name: MIT
   title: Posterity
   version: 0.1.0
+security:
+- key: []
+- {}
 paths:
   /v1/jobs:
     post:
@@ -12,13 +15,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/Job'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -71,6 +74,11 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
       operationId: submitJob
     get:
       parameters:
@@ -121,6 +129,18 @@ paths:
           - sensitivity
           - averaged_predictions
         required: false
+      - in: query
+        name: label
+        description: name:value. A job must have each that is given.
+        schema:
+          type: array
+          maxItems: 20
+          items:
+            type: string
+            pattern: ^[A-Za-z0-9_./-]{1,63}:[^\x00-\x1f]{0,200}$
+        required: false
+        explode: true
+        style: form
       responses:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
@@ -142,13 +162,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/Job'
         '202':
-          description: Stored. The Location header is the new job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -174,6 +194,11 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
       operationId: updateFit
     parameters:
     - in: path
@@ -430,13 +455,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/PredictionsJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -451,8 +476,6 @@ paths:
               $ref: '#/components/schemas/PredictionsRequest'
       tags:
       - workflow
-      summary: Predict, without refitting
-      operationId: submitPredictions
       parameters:
       - name: Prefer
         in: header
@@ -460,6 +483,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Predict, without refitting
+      operationId: submitPredictions
   /v1/jobs/{job_id}/effects:
     get:
       parameters:
@@ -668,13 +698,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/ExplorationJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -689,8 +719,6 @@ paths:
               $ref: '#/components/schemas/ExplorationRequest'
       tags:
       - workflow
-      summary: Describe a table, and a formula's collinearity
-      operationId: submitExploration
       parameters:
       - name: Prefer
         in: header
@@ -698,19 +726,26 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Describe a table, and a formula's collinearity
+      operationId: submitExploration
   /v1/jobs/{job_id}/quantities:
     post:
       responses:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/QuantitiesJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -725,8 +760,6 @@ paths:
               $ref: '#/components/schemas/QuantitiesRequest'
       tags:
       - workflow
-      summary: The posterior of expressions in parameters and predictions
-      operationId: submitQuantities
       parameters:
       - name: Prefer
         in: header
@@ -734,6 +767,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: The posterior of expressions in parameters and predictions
+      operationId: submitQuantities
     parameters:
     - in: path
       name: job_id
@@ -746,13 +786,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/ContrastsJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -767,8 +807,6 @@ paths:
               $ref: '#/components/schemas/ContrastsRequest'
       tags:
       - workflow
-      summary: Contrasts between levels, or an average slope
-      operationId: submitContrasts
       parameters:
       - name: Prefer
         in: header
@@ -776,6 +814,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Contrasts between levels, or an average slope
+      operationId: submitContrasts
     parameters:
     - in: path
       name: job_id
@@ -788,13 +833,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/ExceedanceJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -809,8 +854,6 @@ paths:
               $ref: '#/components/schemas/ExceedanceRequest'
       tags:
       - workflow
-      summary: Values without the offset, and their chance of passing a threshold
-      operationId: submitExceedance
       parameters:
       - name: Prefer
         in: header
@@ -818,6 +861,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Values without the offset, and their chance of passing a threshold
+      operationId: submitExceedance
     parameters:
     - in: path
       name: job_id
@@ -830,13 +880,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/TotalsJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -851,8 +901,6 @@ paths:
               $ref: '#/components/schemas/TotalsRequest'
       tags:
       - workflow
-      summary: Joint totals of predictions
-      operationId: submitTotals
       parameters:
       - name: Prefer
         in: header
@@ -860,6 +908,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Joint totals of predictions
+      operationId: submitTotals
     parameters:
     - in: path
       name: job_id
@@ -872,13 +927,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/ChecksJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -893,8 +948,6 @@ paths:
               $ref: '#/components/schemas/ChecksRequest'
       tags:
       - workflow
-      summary: Posterior or prior predictive checks
-      operationId: submitChecks
       parameters:
       - name: Prefer
         in: header
@@ -902,6 +955,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Posterior or prior predictive checks
+      operationId: submitChecks
     parameters:
     - in: path
       name: job_id
@@ -914,13 +974,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/ReplicatesJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -935,8 +995,6 @@ paths:
               $ref: '#/components/schemas/ReplicatesRequest'
       tags:
       - workflow
-      summary: Data simulated from the posterior, the prior or given values
-      operationId: submitReplicates
       parameters:
       - name: Prefer
         in: header
@@ -944,6 +1002,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Data simulated from the posterior, the prior or given values
+      operationId: submitReplicates
     parameters:
     - in: path
       name: job_id
@@ -956,13 +1021,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/LogLikelihoodsJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -977,8 +1042,6 @@ paths:
               $ref: '#/components/schemas/LogLikelihoodsRequest'
       tags:
       - workflow
-      summary: Each row's log likelihood at each draw
-      operationId: submitLogLikelihoods
       parameters:
       - name: Prefer
         in: header
@@ -986,6 +1049,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Each row's log likelihood at each draw
+      operationId: submitLogLikelihoods
     parameters:
     - in: path
       name: job_id
@@ -998,13 +1068,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/CrossValidationJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -1019,8 +1089,6 @@ paths:
               $ref: '#/components/schemas/CrossValidationRequest'
       tags:
       - workflow
-      summary: Leave one group out at a time
-      operationId: submitCrossValidation
       parameters:
       - name: Prefer
         in: header
@@ -1028,6 +1096,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Leave one group out at a time
+      operationId: submitCrossValidation
     parameters:
     - in: path
       name: job_id
@@ -1040,13 +1115,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/DropTermsJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -1061,8 +1136,6 @@ paths:
               $ref: '#/components/schemas/DropTermsRequest'
       tags:
       - workflow
-      summary: Rank the models with one term fewer
-      operationId: submitDropTerms
       parameters:
       - name: Prefer
         in: header
@@ -1070,6 +1143,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Rank the models with one term fewer
+      operationId: submitDropTerms
     parameters:
     - in: path
       name: job_id
@@ -1082,13 +1162,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/SensitivityJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -1103,8 +1183,6 @@ paths:
               $ref: '#/components/schemas/SensitivityRequest'
       tags:
       - workflow
-      summary: Refit with the coefficients' priors changed
-      operationId: submitSensitivity
       parameters:
       - name: Prefer
         in: header
@@ -1112,6 +1190,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Refit with the coefficients' priors changed
+      operationId: submitSensitivity
     parameters:
     - in: path
       name: job_id
@@ -1124,13 +1209,13 @@ paths:
         '422':
           $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '200':
-          description: The job ended within the wait.
+          description: It ended within the wait.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/AveragedPredictionsJob'
         '202':
-          description: Stored. The Location header is the job's address.
+          description: Stored. The Location header is its address.
           content:
             application/json:
               schema:
@@ -1145,8 +1230,6 @@ paths:
               $ref: '#/components/schemas/AveragedPredictionsRequest'
       tags:
       - workflow
-      summary: Predict from a weighted mixture of fits
-      operationId: submitAveragedPredictions
       parameters:
       - name: Prefer
         in: header
@@ -1154,6 +1237,13 @@ paths:
         schema:
           type: string
         example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      summary: Predict from a weighted mixture of fits
+      operationId: submitAveragedPredictions
   /v1/comparisons:
     post:
       responses:
@@ -1177,9 +1267,118 @@ paths:
       tags:
       - workflow
       operationId: compareFits
-  /v1/datasets:
+  /v1/batches:
     post:
       responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
+        '200':
+          description: It ended within the wait.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Batch'
+        '202':
+          description: Stored. The Location header is its address.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Batch'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/BatchRequest'
+      summary: Submit a fit for each level of a column
+      description: The request is checked against the whole table. A level whose own rows cannot be fitted fails by itself.
+      tags:
+      - batches
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      operationId: submitBatch
+  /v1/batches/{batch_id}:
+    get:
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Batch'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      summary: Read the status of a batch's jobs
+      tags:
+      - batches
+      parameters:
+      - name: Prefer
+        in: header
+        description: '`wait=N` holds the answer until the job ends, for at most N (up to 300) seconds.'
+        schema:
+          type: string
+        example: wait=30
+      operationId: readBatch
+    parameters:
+    - in: path
+      name: batch_id
+      required: true
+      schema:
+        type: string
+    delete:
+      responses:
+        '204':
+          description: No Content
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      summary: Delete all its jobs
+      tags:
+      - batches
+      operationId: deleteBatch
+  /v1/batches/{batch_id}/cancel:
+    post:
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Batch'
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      summary: Cancel those of its jobs that have not ended
+      tags:
+      - batches
+      operationId: cancelBatch
+    parameters:
+    - in: path
+      name: batch_id
+      required: true
+      schema:
+        type: string
+  /v1/datasets:
+    post:
+      parameters:
+      - name: Idempotency-Key
+        in: header
+        description: Any text. The same request with the same key makes nothing new, until what it made is deleted.
+        schema:
+          type: string
+      responses:
+        '422':
+          $ref: '#/components/responses/UNPROCESSABLE_ENTITY'
         '201':
           description: Created
           content:
@@ -1188,7 +1387,8 @@ paths:
                 $ref: '#/components/schemas/Dataset'
         default:
           $ref: '#/components/responses/DEFAULT_ERROR'
-      summary: Upload a table, as the body
+      summary: Upload a table, as the body or as a form's file
+      description: A file's format is read from its content, and it may be gzipped. A form may have the options as fields.
       tags:
       - datasets
       operationId: uploadDataset
@@ -1199,18 +1399,27 @@ paths:
             schema:
               type: string
               format: binary
-          text/tab-separated-values:
-            schema:
-              type: string
-              format: binary
           application/vnd.apache.parquet:
             schema:
               type: string
               format: binary
-          application/x-parquet:
+          text/tab-separated-values:
             schema:
               type: string
               format: binary
+          application/vnd.openxmlformats-officedocument.spreadsheetml.sheet:
+            schema:
+              type: string
+              format: binary
+          multipart/form-data:
+            schema:
+              type: object
+              required:
+              - file
+              properties:
+                file:
+                  type: string
+                  format: binary
           application/json:
             schema:
               $ref: '#/components/schemas/InlineTable'
@@ -1295,6 +1504,46 @@ paths:
       tags:
       - health
       operationId: checkHealth
+      security: []
+  /health/live:
+    get:
+      responses:
+        '204':
+          description: No Content
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      summary: Check that this process answers
+      tags:
+      - health
+      operationId: checkLiveness
+      security: []
+  /health/ready:
+    get:
+      responses:
+        '204':
+          description: No Content
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+      summary: Check that this process can reach the store, and so accept jobs
+      tags:
+      - health
+      operationId: checkReadiness
+      security: []
+  /metrics:
+    get:
+      responses:
+        default:
+          $ref: '#/components/responses/DEFAULT_ERROR'
+        '200':
+          description: OK
+          content:
+            text/plain:
+              schema:
+                type: string
+      summary: Metrics in Prometheus's text format
+      tags:
+      - metrics
+      operationId: readMetrics
 tags:
 - name: jobs
   description: Fits, from request to result.
@@ -1304,10 +1553,14 @@ tags:
   description: Joint posterior draws.
 - name: workflow
   description: Explore, predict, ask, check and compare.
+- name: batches
+  description: The same model for each level of a column.
 - name: datasets
   description: Tables that many fits can share.
 - name: health
   description: Readiness.
+- name: metrics
+  description: For monitoring.
 openapi: 3.0.3
 components:
   schemas:
@@ -1367,6 +1620,22 @@ components:
           type: integer
           description: Next page number.
       additionalProperties: false
+    Webhook:
+      type: object
+      properties:
+        url:
+          type: string
+          maxLength: 2000
+          description: Its host must be on the operator's list.
+        secret:
+          type: string
+          minLength: 16
+          pattern: ^[^\x00-\x1f]{0,200}$
+          description: Signs each call. It is never shown.
+      required:
+      - secret
+      - url
+      additionalProperties: false
     Table:
       type: object
       properties:
@@ -1417,7 +1686,7 @@ components:
       properties:
         job:
           type: string
-          pattern: '[0-9a-f]{24}\Z'
+          pattern: ^[0-9a-f]{24}$
           description: The earlier fit.
         names:
           type: object
@@ -1486,6 +1755,17 @@ components:
     FitRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         data:
           $ref: '#/components/schemas/Table'
         formula:
@@ -1699,6 +1979,26 @@ components:
       required:
       - data
       - formula
+      additionalProperties: false
+    Delivery:
+      type: object
+      properties:
+        status:
+          type: string
+          enum:
+          - pending
+          - delivered
+          - abandoned
+        attempts:
+          type: integer
+        trouble:
+          type: string
+          description: With the last attempt.
+          nullable: true
+      required:
+      - attempts
+      - status
+      - trouble
       additionalProperties: false
     Error:
       type: object
@@ -2465,6 +2765,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -2497,6 +2805,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -2508,6 +2817,20 @@ components:
     Update:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+          nullable: true
+        webhook:
+          description: Is called when the job ends.
+          anyOf:
+          - $ref: '#/components/schemas/Webhook'
+          - type: object
+            nullable: true
         data:
           $ref: '#/components/schemas/Table'
         formula:
@@ -2777,6 +3100,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -2804,6 +3135,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - seed
@@ -2851,6 +3183,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -2883,6 +3223,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -2914,6 +3255,17 @@ components:
     ExplorationRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         data:
           $ref: '#/components/schemas/Table'
         formula:
@@ -3083,6 +3435,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -3115,6 +3475,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -3149,6 +3510,17 @@ components:
     PredictionsRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -3232,6 +3604,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -3264,6 +3644,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -3275,6 +3656,17 @@ components:
     QuantitiesRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -3442,6 +3834,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -3474,6 +3874,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -3485,6 +3886,17 @@ components:
     ContrastsRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -3733,6 +4145,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -3765,6 +4185,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -3776,6 +4197,17 @@ components:
     ExceedanceRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -3893,6 +4325,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -3925,6 +4365,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -3936,6 +4377,17 @@ components:
     TotalsRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -4112,6 +4564,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -4144,6 +4604,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -4155,6 +4616,17 @@ components:
     ChecksRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -4517,6 +4989,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -4549,6 +5029,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -4560,6 +5041,17 @@ components:
     ReplicatesRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -4703,6 +5195,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -4735,6 +5235,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -4746,6 +5247,17 @@ components:
     LogLikelihoodsRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -4818,6 +5330,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -4850,6 +5370,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -4861,6 +5382,17 @@ components:
     CrossValidationRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -5024,6 +5556,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -5056,6 +5596,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -5066,7 +5607,18 @@ components:
       additionalProperties: false
     DropTermsRequest:
       type: object
-      properties: {}
+      properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
       additionalProperties: false
     Rank:
       type: object
@@ -5217,6 +5769,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -5249,6 +5809,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -5260,6 +5821,17 @@ components:
     SensitivityRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         percent:
           type: array
           minItems: 1
@@ -5412,6 +5984,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -5444,6 +6024,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -5455,6 +6036,17 @@ components:
     AveragedPredictionsRequest:
       type: object
       properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
         seed:
           type: integer
           minimum: 0
@@ -5475,7 +6067,7 @@ components:
           maxItems: 100
           items:
             type: string
-            pattern: '[0-9a-f]{24}\Z'
+            pattern: ^[0-9a-f]{24}$
             description: A fit.
         data:
           $ref: '#/components/schemas/Table'
@@ -5573,6 +6165,14 @@ components:
           type: integer
         seed:
           type: integer
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+        webhook:
+          description: If it has one. Not in lists.
+          allOf:
+          - $ref: '#/components/schemas/Delivery'
         created_at:
           type: string
           format: date-time
@@ -5605,6 +6205,7 @@ components:
       - error
       - id
       - kind
+      - labels
       - progress
       - request
       - result
@@ -5622,7 +6223,7 @@ components:
           maxItems: 100
           items:
             type: string
-            pattern: '[0-9a-f]{24}\Z'
+            pattern: ^[0-9a-f]{24}$
             description: A fit.
       required:
       - jobs
@@ -5646,6 +6247,281 @@ components:
       - ranked_by
       - ranking
       - warnings
+      additionalProperties: false
+    BatchRequest:
+      type: object
+      properties:
+        labels:
+          type: object
+          maxLength: 20
+          description: Name to text, to find the job by.
+          additionalProperties:
+            type: string
+            pattern: ^[^\x00-\x1f]{0,200}$
+        webhook:
+          description: Is called when the job ends.
+          allOf:
+          - $ref: '#/components/schemas/Webhook'
+        data:
+          $ref: '#/components/schemas/Table'
+        formula:
+          type: string
+          description: R's formula language; at most 10000 characters.
+        family:
+          type: string
+          enum:
+          - gaussian
+          - gamma
+          - poisson
+          - negative_binomial
+          - binomial
+          - beta
+          - student_t
+          - lognormal
+          - weibull
+          - zero_inflated_poisson
+          - zero_inflated_negative_binomial
+          - ordinal
+          description: The default is gaussian.
+        link:
+          type: string
+          description: 'The first is the default. gaussian: identity, log; gamma: log; poisson: log; negative_binomial: log;
+            binomial: logit, probit, cloglog; beta: logit; student_t: identity; lognormal: identity; weibull: log; zero_inflated_poisson:
+            log; zero_inflated_negative_binomial: log; ordinal: logit, probit'
+        factors:
+          type: object
+          description: Column to its levels in order, the reference first. Text columns are factors anyway.
+          additionalProperties:
+            type: array
+            minItems: 1
+            items: {}
+        trials:
+          type: string
+          description: The column of binomial trials.
+        se:
+          type: string
+          description: The column of known residual sds, for the gaussian family.
+        censored:
+          type: string
+          description: The column that is 1 where the response is right-censored, else 0.
+        event:
+          type: string
+          description: 'In place of `censored`: the column that is 1 where it is observed.'
+        graphs:
+          description: Name to an undirected graph, for besag() and bym2().
+          type: object
+          additionalProperties:
+            type: object
+            required:
+            - edges
+            additionalProperties: false
+            properties:
+              edges:
+                type: array
+                items:
+                  type: array
+                  items:
+                    oneOf:
+                    - type: string
+                    - type: number
+                  minItems: 2
+                  maxItems: 2
+              nodes:
+                type: array
+                items:
+                  oneOf:
+                  - type: string
+                  - type: number
+                description: Needed only for islands.
+        weights:
+          type: string
+          description: The column of frequency weights.
+        missing:
+          type: string
+          enum:
+          - error
+          - drop
+          description: What a null outside the response does. The default is error. A null response is predicted.
+        priors:
+          description: Parameter name to its prior. `*` covers the unnamed coefficients but the intercept.
+          type: object
+          additionalProperties:
+            type: object
+            required:
+            - dist
+            additionalProperties: false
+            description: normal(mean, sd); student_t(df, location, scale); cauchy(location, scale); laplace(location, scale);
+              uniform(lower, upper); gamma(shape, rate); exponential(rate); lognormal(meanlog, sdlog); beta(a, b); pc(upper,
+              probability); lkj(eta); flat(); fixed(value). A normal may give `precision` in place of `sd`.
+            properties:
+              dist:
+                type: string
+                enum:
+                - normal
+                - student_t
+                - cauchy
+                - laplace
+                - uniform
+                - gamma
+                - exponential
+                - lognormal
+                - beta
+                - pc
+                - lkj
+                - flat
+                - fixed
+              'on':
+                type: string
+                enum:
+                - sd
+                - variance
+                - precision
+                - log_precision
+                - log
+                description: Which quantity has this density.
+              a:
+                type: number
+              b:
+                type: number
+              df:
+                type: number
+              eta:
+                type: number
+              location:
+                type: number
+              lower:
+                type: number
+              mean:
+                type: number
+              meanlog:
+                type: number
+              precision:
+                type: number
+              probability:
+                type: number
+              rate:
+                type: number
+              scale:
+                type: number
+              sd:
+                type: number
+              sdlog:
+                type: number
+              shape:
+                type: number
+              upper:
+                type: number
+              value:
+                type: number
+        default_priors:
+          type: string
+          enum:
+          - weak
+          - inla
+          - flat
+          description: For all else. The default is weak.
+        prior_correlation:
+          description: Among coefficients with normal priors.
+          allOf:
+          - $ref: '#/components/schemas/PriorCorrelation'
+        priors_from:
+          description: Priors from an earlier fit, where `priors` has none.
+          allOf:
+          - $ref: '#/components/schemas/PriorsFrom'
+        likelihood:
+          type: string
+          enum:
+          - ml
+          - reml
+          description: Adds the frequentist fit to the result.
+        method:
+          type: string
+          enum:
+          - auto
+          - inla
+          - mcmc
+          description: The default is auto.
+        mcmc:
+          $ref: '#/components/schemas/Mcmc'
+        seed:
+          type: integer
+          minimum: 0
+          maximum: 9223372036854775807
+          description: Drawn and echoed if it is left out.
+        predict:
+          description: New rows. They do not change the posterior.
+          allOf:
+          - $ref: '#/components/schemas/Predict'
+        effect_marginals:
+          type: object
+          description: Effect name to the levels whose marginal densities are wanted. An empty list means all.
+          additionalProperties:
+            type: array
+            items: {}
+        quantiles:
+          type: array
+          minItems: 1
+          maxItems: 25
+          description: The probabilities in every summary. The default is 0.025, 0.5 and 0.975.
+          items:
+            type: number
+            minimum: 0.0005
+            maximum: 0.9995
+        interval:
+          type: number
+          minimum: 0.01
+          maximum: 0.999
+          description: The mass of each interval. The default is 0.95.
+        by:
+          type: string
+          description: The column whose levels each get a fit.
+      required:
+      - by
+      - data
+      - formula
+      additionalProperties: false
+    BatchJob:
+      type: object
+      properties:
+        id:
+          type: string
+        level:
+          type: string
+        status:
+          type: string
+          enum:
+          - queued
+          - running
+          - succeeded
+          - failed
+          - cancelled
+      required:
+      - id
+      - level
+      - status
+      additionalProperties: false
+    Batch:
+      type: object
+      properties:
+        id:
+          type: string
+        ended:
+          type: boolean
+          description: Whether every job has.
+        counts:
+          type: object
+          description: By status.
+          additionalProperties:
+            type: integer
+        jobs:
+          type: array
+          items:
+            $ref: '#/components/schemas/BatchJob'
+      required:
+      - counts
+      - ended
+      - id
+      - jobs
       additionalProperties: false
     InlineTable:
       type: object
@@ -5751,3 +6627,8 @@ components:
         application/problem+json:
           schema:
             $ref: '#/components/schemas/Problem'
+  securitySchemes:
+    key:
+      type: http
+      scheme: bearer
+      description: Needed once the operator has made any.

@@ -1,6 +1,9 @@
 """The engine as the tests call it: columns and a request's fields in, the JSON result out."""
 
+import io
+
 import numpy as np
+import openpyxl
 import orjson
 import pytest
 
@@ -56,3 +59,13 @@ def warning(result, code):
 def numbers(summary):
     """A summary or column summary as an array: mean, sd, quantiles."""
     return np.array([summary["mean"], summary["sd"], *summary["quantiles"].values()], float)
+
+
+def workbook(*sheets):
+    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for number, rows in enumerate(sheets, 1):
+        sheet = book.create_sheet(f"Sheet {number}")
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()

@@ -57,11 +57,12 @@ class Answer:
 
 
 class Api:
-    def __init__(self, port):
-        self.port, self.url = port, f"http://127.0.0.1:{port}"
+    def __init__(self, port, key=None):
+        self.port, self.url, self.key = port, f"http://127.0.0.1:{port}", key
 
     def call(self, method, path, body=None, **headers):
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        headers = {"Authorization": f"Bearer {self.key}", **headers} if self.key else headers
         if isinstance(body, dict | list):
             body, headers = json.dumps(body).encode(), {"Content-Type": "application/json", **headers}
         try:
@@ -99,8 +100,11 @@ class Api:
         columns = {"f": rng.integers(0, 150, 30_000).tolist(), "y": rng.negative_binomial(2, 0.3, 30_000).tolist()}
         return {"data": {"columns": columns}, "formula": "y ~ factor(f)", "family": "negative_binomial", "seed": 1}
 
-    def start_slow_job(self):
-        job_id = self.submit(self.slow_request())
+    def endless_request(self):
+        return SMALL | {"method": "mcmc", "mcmc": {"draws": 10**4, "thin": 10**4}}
+
+    def start_slow_job(self, request=None):
+        job_id = self.submit(request or self.slow_request())
         eventually(lambda: self.job(job_id)["stage"])
         return job_id
 
@@ -127,17 +131,27 @@ def kill_tree(parent):
 
 
 @contextlib.contextmanager
-def serving(data_dir, ready=True, **settings):
-    api = Api(free_port())
+def serving(data_dir, ready=True, port=None, log=None, **settings):
+    api = Api(port or free_port())
     with process(
-        POSTERITY, "serve", "--port", api.port, "--data-dir", data_dir, env=_variables(settings)
+        POSTERITY, "serve", "--port", api.port, "--data-dir", data_dir, env=_variables(settings), stderr=log
     ) as api.process:
         api.wait_until_ready() if ready else eventually(lambda: is_listening(api.port))
         yield api
 
 
-def celery_worker(data_dir, **settings):
-    return process(POSTERITY, "worker", "--data-dir", data_dir, env=_variables(settings))
+def celery_worker(data_dir, log=None, **settings):
+    return process(POSTERITY, "worker", "--data-dir", data_dir, env=_variables(settings), stderr=log)
+
+
+def command(*arguments, **settings):
+    return subprocess.run(
+        [POSTERITY, *map(str, arguments)],
+        env=os.environ | _variables(settings),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
 
 
 def _variables(settings):
@@ -153,21 +167,54 @@ def redis_server(port):
         yield f"redis://127.0.0.1:{port}/0"
 
 
-@contextlib.contextmanager
-def postgresql_server():
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if not initdb:
-        pytest.skip("PostgreSQL is not installed")
-    programs, port = Path(initdb).resolve().parent, free_port()
-    with tempfile.TemporaryDirectory() as directory:
-        options = {"cwd": directory, "stdout": subprocess.DEVNULL}
+class Postgresql:
+    """A cluster that can be killed and started again."""
+
+    def __init__(self, directory):
+        initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+        if not initdb:
+            pytest.skip("PostgreSQL is not installed")
+        self._programs, self.port, self._directory = Path(initdb).resolve().parent, free_port(), Path(directory)
+        self.url, self._options = f"postgresql://tests@127.0.0.1:{self.port}/postgres", {"cwd": directory}
+        self._options |= {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             shutil.chown(directory, "nobody")
-            options["user"] = "nobody"
+            self._options["user"] = "nobody"
         subprocess.run(
-            [initdb, "-D", "store", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-sync"], check=True, **options
+            [initdb, "-D", "store", "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-sync"],
+            check=True,
+            **self._options,
         )
-        with process(programs / "postgres", "-D", "store", "-p", port, "-h", "127.0.0.1", "-k", "", **options):
-            ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "tests", "-d", "postgres"]
+
+    @contextlib.contextmanager
+    def running(self):
+        (self._directory / "store" / "postmaster.pid").unlink(missing_ok=True)
+        with process(
+            self._programs / "postgres", "-D", "store", "-p", self.port, "-h", "127.0.0.1", "-k", "", **self._options
+        ):
+            ready = [
+                self._programs / "pg_isready",
+                "-q",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                str(self.port),
+                "-U",
+                "tests",
+                "-d",
+                "postgres",
+            ]
             eventually(lambda: subprocess.run(ready, check=False).returncode == 0)
-            yield f"postgresql://tests@127.0.0.1:{port}/postgres"
+            yield self.url
+
+
+@contextlib.contextmanager
+def postgresql_cluster():
+    with tempfile.TemporaryDirectory() as directory:
+        yield Postgresql(directory)
+
+
+@contextlib.contextmanager
+def postgresql_server():
+    with postgresql_cluster() as cluster, cluster.running() as url:
+        yield url

@@ -14,7 +14,7 @@ from sqlalchemy import Row
 from posterity_engine.errors import InputError, listed
 from posterity_service.problems import HttpError, not_found
 from posterity_service.schemas.requests import DOWNLOADS, PAGE_ROWS
-from posterity_service.web import service
+from posterity_service.web import own_jobs
 from posterity_worker.store.jobs import SUCCEEDED
 
 FILE_RESPONSES = {
@@ -24,7 +24,7 @@ _FORMATS = {"application/json": "json", **{media: name for name, media in DOWNLO
 
 
 def succeeded_job(job_id: str) -> Row[Any]:
-    job = service().store.jobs.get(job_id)
+    job = own_jobs().get(job_id)
     if job is None:
         raise not_found("job", job_id)
     if job.status != SUCCEEDED:

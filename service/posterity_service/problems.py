@@ -7,23 +7,26 @@ from typing import Any
 from flask import Flask, Response, current_app, request
 from marshmallow import Schema, ValidationError, fields
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound, RequestEntityTooLarge
 
 from posterity_engine.errors import InputError, PosterityError, listed, quoted, suggestion
 from posterity_worker.fits import UnusableFitError
-from posterity_worker.store.database import encode
+from posterity_worker.store.database import encode, is_disk_full
 from posterity_worker.store.datasets import InUseError
+from posterity_worker.store.jobs import QueueFullError
 from posterity_worker.store.tables import MissingTableError
 
 log = logging.getLogger(__name__)
 
 PROBLEM_TYPE = "application/problem+json"
+_SOON = {"Retry-After": "5"}
 
 
 class HttpError(PosterityError):
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(self, status: int, code: str, detail: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(code, detail)
-        self.status = status
+        self.status, self.headers = status, headers
 
 
 def not_found(resource: str, identifier: str) -> HttpError:
@@ -56,9 +59,9 @@ def register_problems(app: Flask) -> None:
     app.register_error_handler(Exception, _from_exception)
 
 
-def _problem(status: int, error: PosterityError) -> Response:
+def _problem(status: int, error: PosterityError, headers: dict[str, str] | None = None) -> Response:
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, **error.as_json()}
-    return Response(encode(body), status, mimetype=PROBLEM_TYPE)
+    return Response(encode(body), status, headers, mimetype=PROBLEM_TYPE)
 
 
 def _from_http(error: HTTPException) -> Response:
@@ -77,14 +80,21 @@ def _from_http(error: HTTPException) -> Response:
 def _from_exception(error: Exception) -> Response:
     match error:
         case HttpError():
-            return _problem(error.status, error)
+            return _problem(error.status, error, error.headers)
+        case QueueFullError():
+            return _problem(429, error, _SOON)
         case InputError():
             return _problem(422, error)
         case InUseError() | UnusableFitError():
             return _problem(404 if error.code == "not_found" else 409, error)
         case MissingTableError():
             return _problem(404, not_found("job or dataset", error.args[0]))
-    log.error("%s %r failed", request.method, request.path, exc_info=error)
-    if isinstance(error, OperationalError):
-        return _problem(503, PosterityError("store_unavailable", "The store cannot be reached, or its disk is full."))
+    log.error("The request failed", exc_info=error)
+    if is_disk_full(error):
+        return _problem(
+            507, PosterityError("storage_full", "The service's disk is full, and nothing was changed."), _SOON
+        )
+    if isinstance(error, OperationalError | PoolTimeoutError):
+        detail = "The store cannot be reached. Retry, with the same Idempotency-Key if the request had one."
+        return _problem(503, PosterityError("store_unavailable", detail), _SOON)
     return _problem(500, PosterityError("internal_error", "The request failed unexpectedly; the log has more."))

@@ -2,29 +2,27 @@
 
 import gc
 import logging
-import signal
 import socket
-import sys
-from collections.abc import Callable
+from typing import Any
 
 import gunicorn.app.base
+import gunicorn.glogging
 from flask import Flask
 
 from posterity_engine.warm_up import example_models, warm_up
 from posterity_service.app import create_app
 from posterity_service.waiting import MOST_WAITERS, SPARE_THREADS
-from posterity_worker.housekeeping import Housekeeper
-from posterity_worker.local_pool import fork, supervise
+from posterity_service.webhooks import Courier
 from posterity_worker.settings import Settings
 from posterity_worker.signals import PipeSignals, Signals
-from posterity_worker.store import Store
+from posterity_worker.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
 
 class _Gunicorn(gunicorn.app.base.BaseApplication):
-    def __init__(self, listener: socket.socket, make_app: Callable[[], Flask]) -> None:
-        self._listener, self._make_app = listener, make_app
+    def __init__(self, settings: Settings, signals: Signals, listener: socket.socket, is_exposed: bool) -> None:
+        self._settings, self._signals, self._listener, self._is_exposed = settings, signals, listener, is_exposed
         super().__init__()
 
     def load_config(self) -> None:
@@ -34,46 +32,52 @@ class _Gunicorn(gunicorn.app.base.BaseApplication):
             "worker_class": "gthread",
             "threads": MOST_WAITERS + SPARE_THREADS,
             "timeout": 300,
-            "graceful_timeout": 1,
-            "loglevel": "warning",
+            "graceful_timeout": int(self._settings.drain_seconds),
+            "post_worker_init": _begin,
+            "logger_class": _ThroughRootLogger,
             "control_socket_disable": True,
         }
         for name, value in options.items():
             self.cfg.set(name, value)
 
     def load(self) -> Flask:
-        return self._make_app()
+        return create_app(self._settings, self._signals, self._is_exposed)
 
 
-def serve(settings: Settings, listener: socket.socket) -> None:
-    Store(settings, will_fork=True).database.migrate()
+class _ThroughRootLogger(gunicorn.glogging.Logger):
+    def setup(self, cfg: Any) -> None:
+        self.error_log.propagate = True
+
+
+def _begin(worker: Any) -> None:
+    parts = worker.wsgi.extensions["posterity"]
+    parts.waiters.is_open = lambda: worker.alive
+    if parts.settings.webhook_hosts:
+        Courier(parts.store, parts.settings.webhook_hosts).start()
+
+
+def serve(settings: Settings, listener: socket.socket, is_exposed: bool) -> None:
     example_models()
     address = "http://{}:{}".format(*listener.getsockname())
 
     def run_api(signals: Signals) -> None:
         gc.freeze()
-        _Gunicorn(listener, lambda: create_app(settings, signals)).run()
+        _Gunicorn(settings, signals, listener, is_exposed).run()
 
     if settings.broker_url:
         from posterity_worker.celery_pool import RedisSignals  # importing Celery would slow every local start
 
-        log.info("Serving at %s; jobs go to `posterity worker` processes.", address)
+        log.info("Serving at %s; jobs go to `posterity worker` processes", address)
         run_api(RedisSignals(settings.broker_url))
         return
 
     signals = PipeSignals()
-    housekeeper = Housekeeper(settings, signals, f"local@{socket.gethostname()}")
-    housekeeper.retire()  # a predecessor that was killed may still look ready
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: sys.exit(0))
-    api = fork("api", lambda: run_api(signals))
-    listener.close()
-    try:
-        warm_up(log.info)
-        gc.freeze()
-        log.info("Serving at %s with %d workers; the API is described at /docs.", address, settings.workers)
-        supervise(settings, signals, housekeeper, api)
-    finally:
-        api.terminate()
-        api.join()
-    sys.exit(api.exitcode)
+    supervisor = Supervisor(settings, signals, f"local@{socket.gethostname()}")
+    supervisor.housekeeper.retire()  # a predecessor that was killed may still look ready
+    supervisor.start("api", lambda: run_api(signals))
+    warm_up(log.info)
+    gc.freeze()
+    supervisor.start_local_workers(signals)
+    supervisor.start_express_worker()
+    log.info("Serving at %s with %d workers; the API is described at /docs", address, settings.workers)
+    supervisor.run()

@@ -27,39 +27,46 @@ class Waiters:
     def __init__(self, signals: Signals) -> None:
         self._signals = signals
         self._lock = threading.Lock()
-        self._waiting: dict[threading.Event, str] = {}
+        self._waiting: dict[threading.Event, set[str]] = {}
+        self.is_open: Callable[[], bool] = lambda: True  # a server that is stopping holds nobody
         self._listener: threading.Thread | None = None
 
     @contextmanager
-    def watching(self, job_id: str, seconds: float) -> Iterator[Callable[..., Row[Any] | None]]:
-        """Yields a function of the job as last seen and a way to read it, which returns it once it ends or time is up.
-
-        Enter before the job is read or queued, so that its ending cannot be missed.
-        """
-        ended = threading.Event()
+    def watching(self, seconds: float) -> Iterator[Callable[..., Any]]:
+        """Yields `wait`, whose calls share these seconds."""
+        ended, watched = threading.Event(), set[str]()
         with self._lock:
             deadline = time.monotonic() + (seconds if len(self._waiting) < MOST_WAITERS else 0.0)
-            self._waiting[ended] = job_id
+            if seconds and len(self._waiting) < MOST_WAITERS:
+                self._waiting[ended] = watched
             if self._listener is None:
                 self._listener = threading.Thread(target=self._listen, daemon=True)
                 self._listener.start()
 
-        def wait(job: Row[Any] | None, read: Callable[[str], Row[Any] | None]) -> Row[Any] | None:
-            while job and job.status in UNFINISHED and (remaining := deadline - time.monotonic()) > 0:
-                ended.wait(min(remaining, _POLL_SECONDS))
+        def wait(
+            job_id: str, read: Callable[[], Row[Any] | None], start: Callable[[], None] | None = None
+        ) -> Row[Any] | None:
+            """The job once it has ended or time is up. `start` tells the workers of a new one."""
+            watched.add(job_id)
+            if start:
+                start()
+                ended.wait(min(max(deadline - time.monotonic(), 0), _POLL_SECONDS))
+            while True:
                 ended.clear()
-                job = read(job_id)
-            return job
+                job, remaining = read(), deadline - time.monotonic()
+                if not (job and job.status in UNFINISHED and remaining > 0 and self.is_open()):
+                    return job
+                ended.wait(min(remaining, _POLL_SECONDS))
 
         try:
             yield wait
         finally:
             with self._lock:
-                del self._waiting[ended]
+                self._waiting.pop(ended, None)
 
     def _listen(self) -> None:
         for job_id in self._signals.endings():
             with self._lock:
                 for ended, watched in self._waiting.items():
-                    if watched == job_id:
+                    if job_id in watched:
                         ended.set()

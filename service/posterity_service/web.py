@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import flask_smorest
 import orjson
 import pyarrow as pa
-from flask import Request, Response, current_app, request, url_for
+from flask import Request, Response, current_app, g, request, url_for
 from marshmallow import RAISE, Schema, ValidationError
 from sqlalchemy import Row
 from webargs.flaskparser import FlaskParser
@@ -16,16 +16,22 @@ from webargs.flaskparser import FlaskParser
 from posterity_engine.errors import InputError, quoted
 from posterity_engine.tables.delimited import read_text
 from posterity_engine.tables.inline import from_columns, from_rows
+from posterity_engine.workflow.stored_fit import StoredFit
+from posterity_service.bodies import body
 from posterity_service.problems import HttpError, invalid_request
 from posterity_service.waiting import Waiters
 from posterity_worker.fits import Fits
+from posterity_worker.settings import Settings
 from posterity_worker.signals import Signals
 from posterity_worker.store import Store
 from posterity_worker.store.database import encode
+from posterity_worker.store.datasets import Datasets
+from posterity_worker.store.jobs import Jobs
 
 
 @dataclass(frozen=True)
 class Service:
+    settings: Settings
     store: Store
     signals: Signals
     waiters: Waiters
@@ -34,6 +40,19 @@ class Service:
 
 def service() -> Service:
     return current_app.extensions["posterity"]
+
+
+def own_jobs() -> Jobs:
+    """Routes reach what is stored only through this and the next two, so each caller sees only its own."""
+    return service().store.jobs(g.account)
+
+
+def own_datasets() -> Datasets:
+    return service().store.datasets(g.account)
+
+
+def own_fit(job_id: str) -> StoredFit:
+    return service().fits.open(g.account, job_id)
 
 
 class Parser(FlaskParser):
@@ -60,13 +79,11 @@ class Blueprint(flask_smorest.Blueprint):
     ARGUMENTS_PARSER = Parser()
 
 
-def body() -> bytes:
-    """The whole body or an error: one that is sent in chunks would otherwise be cut off silently at the limit."""
-    if request.content_encoding not in (None, "identity"):
-        raise HttpError(415, "unsupported_media_type", "Send the body without a Content-Encoding.")
-    content = request.get_data(cache=False)
-    request.stream.read(1)
-    return content
+def load(schema: Schema, given: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return schema.load(given)
+    except ValidationError as error:
+        raise invalid_request(ValidationError({"form": error.messages}), schema) from None
 
 
 def inline_table(source: dict[str, Any]) -> pa.Table:

@@ -1,3 +1,5 @@
+import csv
+import datetime
 import io
 
 import pyarrow as pa
@@ -6,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fitting import fit, model, refusal, warning
+from fitting import fit, model, refusal, warning, workbook
 from posterity_engine.errors import InputError
 from posterity_engine.tables.delimited import read_delimited
+from posterity_engine.tables.files import read_file
 from posterity_engine.tables.inline import from_columns, from_rows
+from posterity_engine.tables.options import Options
 from posterity_engine.tables.parquet import read_parquet
 
 CLEAN = "y,n,name,ok\n1.5,3,Zoë,TRUE\n-2.25,,São Paulo,FALSE\n1000.5,7,Zoë,TRUE\n"
@@ -36,16 +40,27 @@ EXPECTED = {
         CLEAN.replace("\n", ",\n").encode(),
         ("\n" + CLEAN.replace("FALSE\n", "FALSE\n\n,,,\n") + "  \n").encode(),
         CLEAN.rstrip().encode(),
+        f"Results 2026\n\n{CLEAN}".encode(),
+        f"Results,,,\nExported 2026-01-05, by hand,,\n,,,\n{CLEAN}".encode(),
+        (
+            "sep=;\nResults, by site, 2026\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000")
+        ).encode(),
+        CLEAN.replace("1000.5", '"1,000.5"').encode(),
+        workbook(
+            [["Results"], [], [None, *EXPECTED], *([None, *row] for row in zip(*EXPECTED.values(), strict=True))], []
+        ),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_table(content):
-    assert read_delimited(content).to_pydict() == EXPECTED
+    assert read_file(content, Options()).to_pydict() == EXPECTED
 
 
 @pytest.mark.parametrize(
     ("text", "code", "words"),
     [
-        ("Results 2026\n\ny,x\n1,2\n3,4\n", "unreadable_table", "title"),
+        ("y,x\nkg,cm\n1,2\n3,4\n", "ambiguous_header", "`header_row`"),
+        ("y,,x\n1,2,3\n4,5,6\n", "unreadable_table", "Column 2 has no name"),
+        ("y\n1,5\n2,5\n", "unreadable_table", "`delimiter`"),
         ("y,x\n1,2\n3,4,5\n", "unreadable_table", "Line 3"),
         ('y,note\n1,a\n2,"b\n3,c\n4,d\n', "unreadable_table", "line 3"),
         ("y,y\n1,2\n", "duplicate_column", "'y'"),
@@ -60,6 +75,50 @@ def test_an_unclear_file_is_refused_with_the_cause(text, code, words):
         read_delimited(text.encode())
     assert caught.value.code == code
     assert words in caught.value.detail
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        (b"y\n1,5\n2,5\n", {"delimiter": "semicolon"}, {"y": [1.5, 2.5]}),
+        (b"y;x\n1.234;0,5\n12.500;1\n", {}, {"y": [1234, 12500], "x": [0.5, 1]}),
+        (b'y\n"1,200"\n950\n', {"decimal": "point"}, {"y": [1200, 950]}),
+        (b"Years\nsite,2019\na,2\nb,4\n", {"header_row": 2}, {"site": ["a", "b"], "2019": [2, 4]}),
+        ("name\nŁódź\n".encode("cp1250"), {"encoding": "cp1250"}, {"name": ["Łódź"]}),
+        (b'"y"\t"x"\n"a"\t1\t2\n', {}, {"row_name": ["a"], "y": [1], "x": [2]}),
+        (workbook([["a"], [1]], [["day"], [datetime.date(2026, 1, 5)]]), {"sheet": "Sheet 2"}, {"day": ["2026-01-05"]}),
+    ],
+)
+def test_an_option_or_the_rest_of_the_file_settles_what_is_unclear(content, options, expected):
+    assert read_file(content, Options(**options)).to_pydict() == expected
+
+
+def test_a_workbook_with_several_sheets_needs_one_named():
+    with pytest.raises(InputError, match="`sheet` to one of 'Sheet 1', 'Sheet 2'"):
+        read_file(workbook([["a"], [1]], [["b"], [2]]), Options())
+    with pytest.raises(InputError, match="not a workbook"):
+        read_file(workbook([["a"], [1]])[:300], Options())
+
+
+@given(st.data())
+def test_any_saving_of_a_table_is_read_back_or_refused(data):
+    numbers = st.integers(-(10**6), 10**6).map(lambda k: k / 8) | st.none()
+    rows = data.draw(
+        st.lists(
+            st.tuples(st.integers(1, 99), numbers, st.sampled_from(["a b", "c,d", 'e"f', "g;h"])),
+            min_size=2,
+            max_size=8,
+        )
+    )
+    delimiter, mark = data.draw(st.sampled_from([",.", ";,", ";.", "\t.", "\t,", "|."]))
+    text = io.StringIO(data.draw(st.sampled_from(["", "A title\n", "A title, with a comma\n\n"])))
+    text.seek(0, io.SEEK_END)
+    spelt = ([n, "NA" if x is None else str(x).replace(".", mark), word] for n, x, word in rows)
+    csv.writer(text, delimiter=delimiter).writerows([["n", "x", "word"], *spelt])
+    try:
+        assert [tuple(row.values()) for row in read_delimited(text.getvalue().encode()).to_pylist()] == rows
+    except InputError as error:
+        assert error.code == "ambiguous_number"
 
 
 def test_a_late_decimal_makes_the_whole_column_decimal():
@@ -136,6 +195,7 @@ def test_a_transform_outside_its_domain_names_the_row():
 
 def test_levels_that_differ_by_case_or_have_no_rows_are_pointed_out():
     assert "'Male', 'male'" in warning(fit({"y": Y, "f": ["Male", "male", "female"] * 2}, "y ~ f"), "similar_levels")
+    assert warning(fit({"y": Y, "f": ["a", "A ", "b"] * 2}, "y ~ (1 | f)"), "similar_levels")
     assert "'c'" in warning(fit({"y": Y, "f": ["a", "b"] * 3}, "y ~ f", factors={"f": ["a", "b", "c"]}), "unused_level")
     assert refusal({"y": Y, "f": ["a", "b"] * 3}, "y ~ f", factors={"f": ["a", "c"]}).code == "undeclared_level"
 

@@ -124,7 +124,6 @@ def test_a_wrong_request_gets_422_and_no_job(api, change, code, words):
         ("POST", "/v1/jobs", b"{", {"Content_Type": "application/json"}, 422),
         ("POST", "/v1/jobs", [], {}, 422),
         ("POST", "/v1/jobs", b"{}", {"Content_Type": "text/plain"}, 415),
-        ("POST", "/v1/datasets", b"x", {"Content_Type": "image/png"}, 415),
         ("POST", "/v1/datasets", b"x", {"Content_Type": "application/vnd.apache.parquet"}, 422),
         ("POST", "/v1/datasets", b"", {"Content_Type": "text/csv", "Content_Length": str(3 * 2**20)}, 413),
         ("GET", "/v1/jobs", None, {"Host": "example.org"}, 400),

@@ -210,3 +210,18 @@ def test_an_average_slope_follows_the_link(rng):
 def test_the_thread_count_changes_no_number(linear):
     new = {"x": np.linspace(0, 3, 300), "f": ["a"] * 300, "g": np.arange(300) % 9}
     assert step("totals", linear.fit, new, by=["g"]) == step("totals", linear.fit, new, by=["g"], threads=2)
+
+
+@pytest.mark.parametrize("term", ["I(z > 0)", "sqrt(z)", "I(z %% 3)", "rw1(z)"])
+def test_there_is_no_slope_at_a_step(term, rng):
+    z = np.arange(40) % 8 - 1e-12 * ("%" in term)
+    assert (
+        step_refusal("contrasts", stored({"y": rng.normal(size=40), "z": z}, f"y ~ {term}"), of="z").code == "no_slope"
+    )
+
+
+def test_a_nested_group_is_varied_only_with_its_parent(rng):
+    found = stored({"y": rng.normal(size=36), "a": np.arange(36) % 6, "b": np.arange(36) // 18}, "y ~ (1 | a/b)")
+    for kind, request in {"contrasts": {"of": "b", "groups": "zero"}, "predictions": {"grid": {"along": "b"}}}.items():
+        assert "together with another" in step_refusal(kind, found, **request).detail
+    assert len(set(step("predictions", found, grid={"along": "b", "at": {"a": 1}})["predictions"]["link"]["mean"])) == 2

@@ -129,6 +129,14 @@ def test_an_update_inherits_what_still_applies(data):
     assert [each["code"] for each in new["notices"]] == ["priors_dropped", "priors_on_another_scale"]
     turned = updated(old, {"formula": "log(.) ~ a * b"}, table(data))
     assert (turned["formula"], list(turned["priors"])) == ("log(y) ~ a + b + a:b", ["a:b", "sigma", "*"])
+    nested, rows = {"formula": "y ~ a + (1 | g/h)"}, table(data | {"h": np.arange(80) // 40})
+    for change, formula in {"~ . - (1 | g/h)": "y ~ a", ". ~ . - (1 | g:h)": "y ~ a + (1 | g)"}.items():
+        assert updated(nested, {"formula": change}, rows)["formula"] == formula
+    assert list(updated(old | {"priors_taken": ["c"]}, {"priors_from": None}, table(data))["priors"]) == [
+        "b:a",
+        "sigma",
+        "*",
+    ]
     with pytest.raises(InputError, match="cannot be removed"):
         updated(old, {"formula": ". ~ . - (1 | h)"}, table(data))
 
@@ -166,7 +174,10 @@ def test_a_pilots_names_are_mapped_and_its_sds_widened(data):
     assert found["hyperparameters"]["sigma"]["prior"]["sdlog"] == pytest.approx(
         2 * sigma["sd"] / sigma["mean"], rel=0.02
     )
-    assert "scale(a) was learnt from other rows" in warning(found, "priors_on_another_scale")
+    assert "scale(a) was learnt from other rows" in warning(found, "priors_not_taken")
+    assert found["coefficients"]["scale(a)"]["prior"]["source"] == "weak"
+    with pytest.raises(InputError, match="the earlier predictor was of y"):
+        from_pilot(pilot, data, "log(y) ~ b", {})
     with pytest.raises(InputError, match="The earlier fit has no 'bb'"):
         from_pilot(pilot, other, "y ~ dose", {}, names={"dose": "bb"})
 

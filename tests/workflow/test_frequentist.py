@@ -173,3 +173,26 @@ def test_what_has_no_estimate_is_null(rng):
     assert "'twice', 'never'" in warning(result, "no_estimate")
     truth = sm.GLM(data["y"][kept], x[kept, :2], sm.families.Poisson(), offset=0.5 * x[kept, 2]).fit()
     assert [found["x"]["estimate"], found["x"]["se"]] == pytest.approx([truth.params[1], truth.bse[1]], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["nhtemp", "Nile", "WWWusage"])
+def test_a_series_with_an_effect_for_every_row_has_its_gaussian_likelihood(name):
+    y = np.array(r_data("datasets", name)["value"], float)
+    t, found = np.arange(len(y)), fit({"y": y, "t": range(len(y))}, "y ~ ar1(t)", likelihood="ml", seed=1)["likelihood"]
+
+    def fall(p):
+        covariance = p[2] ** 2 * np.clip(p[3], -0.9999, 0.9999) ** np.abs(t[:, None] - t) + p[1] ** 2 * np.eye(len(y))
+        return -stats.multivariate_normal(np.full(len(y), p[0]), covariance).logpdf(y)
+
+    estimates = column(found, "estimate", ["coefficients", "hyperparameters"])
+    assert found["log_likelihood"] == pytest.approx(-fall(estimates), abs=1e-3)
+    assert (
+        optimize.minimize(fall, estimates, method="Nelder-Mead", options={"maxfev": 150}).fun > fall(estimates) - 0.02
+    )
+
+
+def test_effects_that_cannot_be_told_from_the_noise_gain_nothing(rng):
+    x, data = simulate(rng, "gaussian", "identity", 40)
+    result = fit(data | {"i": range(40)}, "y ~ x + z + (1 | i)", likelihood="ml", method="inla")
+    assert result["likelihood"]["log_likelihood"] == pytest.approx(sm.OLS(data["y"], x).fit().llf, abs=1e-4)
+    assert warning(result, "singular_fit")

@@ -1,28 +1,30 @@
-"""Workers under Celery, on Redis. Messages carry only job ids, and there is no result backend."""
+"""Workers under Celery, on Redis. A message only says that a job is waiting: the store says whose turn it is."""
 
 import functools
 import logging
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import celery
+import celery.signals
 import redis
-from celery import bootsteps
 from kombu.exceptions import OperationalError
-from sqlalchemy.exc import SQLAlchemyError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
-from posterity_worker.housekeeping import INTERVAL_SECONDS, Housekeeper
 from posterity_worker.runner import Runner
 from posterity_worker.settings import Settings
+from posterity_worker.signals import MOST_HINTS
+from posterity_worker.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
-_TASK, _QUEUE, _ENDINGS = "posterity.run_job", "posterity", "posterity.ended"
-_CONNECT_SECONDS = 1.0
-_OVERDUE_SECONDS, _RESENT_AT_ONCE = 5.0, 1000
+_TASK, _QUEUE, _ENDINGS = "posterity.run_jobs", "posterity", "posterity.ended"
+_CONNECT_SECONDS, _SILENT_SECONDS, _REST_SECONDS = 1.0, 5.0, 1.0
+_REMINDERS = 8
 
 
 class RedisSignals:
@@ -35,74 +37,67 @@ class RedisSignals:
             accept_content=["json"],
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
-            broker_transport_options={"socket_connect_timeout": _CONNECT_SECONDS, "max_retries": 0},
+            broker_channel_error_retry=True,
+            broker_transport_options={
+                "socket_connect_timeout": _CONNECT_SECONDS,
+                "socket_timeout": _SILENT_SECONDS,
+                "max_retries": 0,
+            },
+            task_acks_late=True,  # with the next, a busy pool holds back no message from an idle one
             worker_prefetch_multiplier=1,
+            worker_redirect_stdouts=False,
             worker_enable_remote_control=False,
             worker_hijack_root_logger=False,
         )
-        self.redis = redis.Redis.from_url(broker_url, socket_connect_timeout=_CONNECT_SECONDS, socket_keepalive=True)
+        options = {"socket_connect_timeout": _CONNECT_SECONDS, "socket_keepalive": True, "retry": Retry(NoBackoff(), 1)}
+        self._redis = redis.Redis.from_url(broker_url, socket_timeout=_SILENT_SECONDS, **options)
+        self._listening = redis.Redis.from_url(broker_url, **options)
+        self._resting_until = 0.0
 
-    def job_queued(self, job_id: str) -> None:
-        try:
-            self.app.send_task(_TASK, [job_id], ignore_result=True)
-        except (OperationalError, redis.RedisError):
-            log.warning("Redis cannot be reached; job %s is stored, and will be sent when it is back", job_id)
+    def jobs_queued(self, count: int) -> None:
+        self._send(lambda: [self.app.send_task(_TASK, ignore_result=True) for _ in range(min(count, MOST_HINTS))])
+
+    def remind(self) -> None:
+        self._send(lambda: self.jobs_queued(0 if self._redis.llen(_QUEUE) else _REMINDERS))
 
     def job_ended(self, job_id: str) -> None:
+        self._send(lambda: self._redis.publish(_ENDINGS, job_id))
+
+    def _send(self, hint: Callable[[], Any]) -> None:
+        """While Redis is away, few callers wait to find that out."""
         try:
-            self.redis.publish(_ENDINGS, job_id)
-        except redis.RedisError:
-            log.warning("Redis cannot be reached; clients waiting for job %s will see it end a little late", job_id)
+            if time.monotonic() > self._resting_until:
+                hint()
+        except (OperationalError, redis.RedisError, OSError):
+            self._resting_until = time.monotonic() + _REST_SECONDS
+            log.warning("Redis cannot be reached. Jobs are stored, and long ones start when it is back")
 
     def endings(self) -> Iterator[str]:
         while True:
             try:
-                with self.redis.pubsub(ignore_subscribe_messages=True) as subscription:
+                with self._listening.pubsub(ignore_subscribe_messages=True) as subscription:
                     subscription.subscribe(_ENDINGS)
                     yield from (message["data"].decode() for message in subscription.listen())
             except redis.RedisError:
                 time.sleep(_CONNECT_SECONDS)
 
 
-def run_celery_worker(settings: Settings) -> None:
+def run_celery_pool(settings: Settings) -> None:
     """The kernels must be loaded already: Celery kills a child that is slow to start."""
     assert settings.broker_url is not None
-    signals = RedisSignals(settings.broker_url)
-    name = f"posterity-{os.getpid()}@{socket.gethostname()}"
-    housekeeper = Housekeeper(settings, signals, name)
+    signals, name = RedisSignals(settings.broker_url), f"posterity-{os.getpid()}@{socket.gethostname()}"
+    supervisor = Supervisor(settings, signals, name)
     runner = functools.cache(lambda: Runner(settings, signals))  # made in each child, after the fork
 
     @signals.app.task(name=_TASK, shared=False)
-    def run_job(job_id: str) -> None:
-        runner().run_job(job_id)
+    def run_jobs() -> None:
+        supervisor.empty_queue(runner())
 
-    def keep_house() -> None:
-        housekeeper.run()
-        try:
-            # Jobs that wait while the queue is empty have lost their messages.
-            if not signals.redis.llen(_QUEUE):
-                for job_id in housekeeper.store.leases.queued(_RESENT_AT_ONCE, _OVERDUE_SECONDS):
-                    signals.job_queued(job_id)
-        except (redis.RedisError, SQLAlchemyError):
-            log.warning("Could not look for jobs whose messages were lost", exc_info=True)
-
-    class Housekeeping(bootsteps.StartStopStep):
-        """Runs on the consumer's timer, so the pool counts as ready only while it is connected."""
-
-        requires = ("celery.worker.consumer.tasks:Tasks",)
-        entry: Any = None
-
-        def start(self, consumer: Any) -> None:
-            keep_house()
-            self.entry = consumer.timer.call_repeatedly(INTERVAL_SECONDS, keep_house)
-
-        def stop(self, consumer: Any) -> None:
-            if self.entry:
-                self.entry.cancel()
-
-    signals.app.steps["consumer"].add(Housekeeping)
-    quiet = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True, "quiet": True}
-    try:
+    def run_celery() -> None:
+        quiet = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True, "quiet": True}
         signals.app.Worker(hostname=name, concurrency=settings.workers, loglevel="WARNING", **quiet).start()
-    finally:
-        housekeeper.retire()
+
+    celery.signals.setup_logging.connect(lambda **_: None, weak=False)  # so that it leaves ours alone
+    supervisor.start("celery", run_celery)
+    supervisor.start_express_worker()
+    supervisor.run()

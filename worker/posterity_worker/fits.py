@@ -27,21 +27,21 @@ class Fits:
         self._store, self._lock = store, threading.Lock()
         self._open: OrderedDict[str, tuple[StoredFit, int]] = OrderedDict()
 
-    def job(self, job_id: str) -> Row[Any]:
+    def job(self, account: str, job_id: str) -> Row[Any]:
         """That of a fit, whatever its status."""
-        if (job := self._store.jobs.get(job_id)) is None:
+        if (job := self._store.jobs(account).get(job_id)) is None:
             raise UnusableFitError("not_found", f"There is no job {quoted(job_id)}.")
         if job.kind != FIT:
             raise UnusableFitError("not_a_fit", f"Job {job_id} is of the kind '{job.kind}', and this needs a fit.")
         return job
 
-    def open(self, job_id: str) -> StoredFit:
-        with self._lock:
-            entry = self._open.pop(job_id, None)
-        if entry is None or not self._store.jobs.exists(job_id):
-            entry = self._opened(self.job(job_id))
+    def open(self, account: str, job_id: str) -> StoredFit:
+        entry = self._open.get(job_id)
+        if entry is None or not self._store.jobs(account).exists(job_id):
+            entry = self._opened(self.job(account, job_id))
         with self._lock:
             self._open[job_id] = entry
+            self._open.move_to_end(job_id)
             while len(self._open) > _MOST_OPEN or sum(size for _, size in self._open.values()) > _MOST_NUMBERS:
                 self._open.popitem(last=False)
         return entry[0]

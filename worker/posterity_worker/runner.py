@@ -1,9 +1,9 @@
-"""Runs one job. Local workers and Celery's call the same `run_job`."""
+"""Runs one job. Local workers and Celery's call the same `run_next`."""
 
-import contextlib
 import gc
 import logging
 import time
+from functools import partial
 from typing import Any
 
 import orjson
@@ -19,18 +19,21 @@ from posterity_engine.model.request import FitRequest
 from posterity_engine.posterior.stored import to_table
 from posterity_engine.workflow.steps import checked_step
 from posterity_engine.workflow.stored_fit import POSTERIOR
+from posterity_worker import logs
 from posterity_worker.fits import Fits
 from posterity_worker.settings import Settings
 from posterity_worker.signals import Signals
 from posterity_worker.store import Store
+from posterity_worker.store.database import is_disk_full
 from posterity_worker.store.jobs import FIT
 from posterity_worker.store.leases import LeaseLostError
-from posterity_worker.store.tables import DATA, DRAWS, MissingTableError
-from posterity_worker.watchdog import Watchdog
+from posterity_worker.store.tables import DATA, DRAWS, PREDICT, MissingTableError
+from posterity_worker.watchdog import NotQuickError, Watchdog
 
 log = logging.getLogger(__name__)
 
-_LARGE_JOB_SECONDS = 2.0
+EXPRESS_AFTER_SECONDS = 0.1
+_LARGE_JOB_SECONDS, _PATIENCE_SECONDS = 2.0, 60.0
 
 
 class Runner:
@@ -40,36 +43,67 @@ class Runner:
         self.store = Store(settings)
         self.fits = Fits(self.store)
 
-    def run_job(self, job_id: str) -> None:
-        """Does nothing unless the job is queued, so a message may be delivered any number of times."""
-        job = self.store.leases.claim(job_id)
+    def run_next(self, is_express: bool = False) -> bool:
+        """Returns whether a job was waiting. An express worker takes only quick ones that the others have left."""
+        job = self.store.leases.claim(EXPRESS_AFTER_SECONDS if is_express else None)
         if job is None:
-            return
+            return False
+        with logs.about(job_id=job.id, request_id=job.request_id, account=job.account):
+            try:
+                outcome = self._run(job, is_express)
+            except LeaseLostError:
+                outcome = "given up"
+            seconds = time.time() - job.started_at
+            log.info(
+                "Job %s",
+                outcome,
+                extra={"fields": {"kind": job.kind, "attempt": job.attempts, "seconds": round(seconds, 4)}},
+            )
+        if seconds > _LARGE_JOB_SECONDS:
+            _release_memory()
+        return True
 
-        def fail(error: PosterityError) -> None:
-            self.store.leases.fail(job, error.as_json())
-            self.signals.job_ended(job_id)
-
+    def _run(self, job: Row[Any], is_express: bool) -> str:
         control = Control(self.settings.threads, self.settings.job_megabytes * 2**20, self.settings.job_seconds)
-        with contextlib.suppress(LeaseLostError), Watchdog(self.store.leases, self.settings, job, control, fail) as dog:
+        with Watchdog(self.store.leases, self.settings, job, control, is_express, partial(self._stop, job)) as dog:
             try:
                 self.store.leases.succeed(job, *(self._fit if job.kind == FIT else self._step)(job, control))
-                self.signals.job_ended(job_id)
             except LeaseLostError:
                 raise
-            except OperationalError:
-                log.exception("The store failed during job %s", job_id)
-                self.store.leases.requeue(job, "could not read or write the store (is its disk full?)")
-                self.signals.job_queued(job_id)
             except Exception as error:
-                fail(dog.breach or _explained(error, job_id))
-        if time.time() - job.started_at > _LARGE_JOB_SECONDS:
-            _release_memory()
+                return self._stop(job, dog.breach or error)
+        self.signals.job_ended(job.id)
+        return "succeeded"
+
+    def _stop(self, job: Row[Any], cause: Exception) -> str:
+        """If the store is away it waits for it, since a lease that runs out would count against the job."""
+        leases, deadline = self.store.leases, time.monotonic() + _PATIENCE_SECONDS
+        if isinstance(cause, NotQuickError):
+            outcome, record = "deferred", partial(leases.defer, job)
+        elif isinstance(cause, OperationalError) and not is_disk_full(cause):
+            log.warning("The store failed", exc_info=cause)
+            outcome, record = "requeued", partial(leases.requeue, job, "could not read or write the store")
+        else:
+            error = _explained(cause)
+            outcome, record = f"failed: {error.code}", partial(leases.fail, job, error.as_json())
+        while True:
+            try:
+                record()
+                break
+            except OperationalError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+        if outcome.startswith("failed"):
+            self.signals.job_ended(job.id)
+        else:
+            self.signals.jobs_queued(1)
+        return outcome
 
     def _fit(self, job: Row[Any], control: Control) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         started = time.perf_counter()
         control.report("reading the data", 0.0)
-        model = build_model(FitRequest.from_json(orjson.loads(job.request)), *self.store.jobs.inputs(job), control)
+        model = build_model(FitRequest.from_json(orjson.loads(job.request)), *self._inputs(job), control)
         reading = time.perf_counter() - started
         outcome = fit(model)
         control.report("storing the result", 0.9)
@@ -81,12 +115,17 @@ class Runner:
         result = {**outcome.result, "effects": stored_as, "timing": timing}
         return result, {**outcome.tables, **tables, POSTERIOR: to_table(outcome.posterior), **draws}
 
+    def _inputs(self, job: Row[Any]) -> tuple[pa.Table, pa.Table | None]:
+        """The data, and the rows to predict."""
+        read, owner = self.store.tables.read, job.predict_owner
+        return read(job.data_owner, DATA), owner and read(owner, PREDICT if owner == job.id else DATA)
+
     def _step(self, job: Row[Any], control: Control) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         started, request = time.perf_counter(), orjson.loads(job.request)
         control.report("reading the data", 0.0)
         table = self.store.tables.read(job.data_owner, DATA) if "data" in request else None
         result, tables = checked_step(
-            job.kind, request, list(map(self.fits.open, request["jobs"])), table, control
+            job.kind, request, [self.fits.open(job.account, each) for each in request["jobs"]], table, control
         ).outcome()
         return {**result, "timing": {"total": time.perf_counter() - started}}, tables
 
@@ -98,14 +137,16 @@ def _release_memory() -> None:
         pool.release_unused()
 
 
-def _explained(error: Exception, job_id: str) -> PosterityError:
+def _explained(error: Exception) -> PosterityError:
     if isinstance(error, PosterityError):
         return error
     if isinstance(error, MissingTableError):
         return FitError("not_found", f"The job or dataset {error.args[0]}, which this job needs, has been deleted.")
+    if is_disk_full(error):
+        return FitError("storage_full", "The result could not be stored, since the store's disk is full.")
     if isinstance(error, MemoryError):
         return FitError("memory_limit", "The job needed more memory than its worker has.")
-    log.error("Job %s failed", job_id, exc_info=error)
+    log.error("Unexpected error", exc_info=error)
     return FitError(
         "internal_error", f"The job failed unexpectedly ({type(error).__name__}); the worker's log has more."
     )

@@ -21,3 +21,9 @@ class Settings:
     job_seconds: float = 3600.0
     job_megabytes: int = field(default_factory=lambda: int(0.8 * psutil.virtual_memory().total / 2**20))
     upload_megabytes: int = 1024
+    drain_seconds: float = 25.0
+    retention_days: float | None = None
+    requests_per_second: float = 1000.0
+    queued_jobs: int = 100_000
+    webhook_hosts: str = ""
+    heartbeat_file: Path | None = None

@@ -6,9 +6,14 @@ import select
 from collections.abc import Iterator
 from typing import Protocol
 
+MOST_HINTS = 64  # a worker that is woken goes on until no job is left
+
 
 class Signals(Protocol):
-    def job_queued(self, job_id: str) -> None: ...
+    def jobs_queued(self, count: int) -> None: ...
+
+    def remind(self) -> None:
+        """Wakes any idle worker, without piling up hints."""
 
     def job_ended(self, job_id: str) -> None: ...
 
@@ -25,9 +30,12 @@ class PipeSignals:
         for end in (self._queued_out, self._queued_in, self._ended_in):
             os.set_blocking(end, False)
 
-    def job_queued(self, job_id: str) -> None:
+    def jobs_queued(self, count: int) -> None:
         with contextlib.suppress(BlockingIOError):
-            os.write(self._queued_in, b".")
+            os.write(self._queued_in, b"." * min(count, MOST_HINTS))
+
+    def remind(self) -> None:
+        """Local workers look for themselves when they hear nothing."""
 
     def wait_for_job(self, seconds: float) -> bool:
         """Returns False if another worker took the hint."""

@@ -19,16 +19,27 @@ from posterity_worker.store.leases import LeaseLostError, Leases
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS, _GRACE_SECONDS = 0.2, 1.0
+_TICK_SECONDS, _GRACE_SECONDS, _QUICK_SECONDS = 0.2, 1.0, 0.5
+
+
+class NotQuickError(Exception):
+    """The job has run for too long to stay on an express worker."""
 
 
 class Watchdog:
     def __init__(
-        self, leases: Leases, settings: Settings, job: Row[Any], control: Control, fail: Callable[[FitError], None]
+        self,
+        leases: Leases,
+        settings: Settings,
+        job: Row[Any],
+        control: Control,
+        is_express: bool,
+        record: Callable[[Exception], Any],
     ) -> None:
-        self._leases, self._settings, self._job, self._control, self._fail = leases, settings, job, control, fail
-        self._finished = threading.Event()
-        self.breach: FitError | None = None
+        """It calls `record` only where the job's own thread cannot be stopped."""
+        self._leases, self._settings, self._job, self._control = leases, settings, job, control
+        self._is_express, self._record, self._finished = is_express, record, threading.Event()
+        self.breach: Exception | None = None
 
     def __enter__(self) -> "Watchdog":
         threading.Thread(target=self._watch, daemon=True).start()
@@ -38,28 +49,28 @@ class Watchdog:
         self._finished.set()
 
     def _watch(self) -> None:
-        deadline = time.monotonic() + self._settings.job_seconds
+        started = time.monotonic()
         while not self._finished.wait(_TICK_SECONDS):
-            self.breach = self._breach(deadline)
+            self.breach = self._breach(time.monotonic() - started)
             if self.breach or not self._renew():
                 self._stop()
                 return
 
-    def _breach(self, deadline: float) -> FitError | None:
+    def _breach(self, seconds: float) -> Exception | None:
         settings = self._settings
-        if time.monotonic() > deadline:
+        if seconds > settings.job_seconds:
             return FitError("time_limit", f"The job ran past the limit of {settings.job_seconds:g} seconds.")
         if psutil.Process().memory_info().rss > settings.job_megabytes * 2**20:
             return FitError("memory_limit", f"The job needed more than the limit of {settings.job_megabytes} MB.")
-        return None
+        return NotQuickError() if self._is_express and seconds > _QUICK_SECONDS else None
 
     def _renew(self) -> bool:
         try:
             self._leases.renew(self._job, self._control.stage, self._control.progress)
         except LeaseLostError:
             return False
-        except SQLAlchemyError:
-            log.warning("Could not renew the lease of job %s", self._job.id, exc_info=True)
+        except (SQLAlchemyError, OSError):
+            log.warning("Could not renew the lease", extra={"fields": {"job_id": self._job.id}})
         return True
 
     def _stop(self) -> None:
@@ -69,5 +80,5 @@ class Watchdog:
             return
         if self.breach:
             with contextlib.suppress(LeaseLostError, SQLAlchemyError):
-                self._fail(self.breach)
+                self._record(self.breach)
         os._exit(1)

@@ -44,9 +44,10 @@ def repair(model: Model, fit: Approximation, rows: Columns) -> tuple[np.ndarray,
             found, work = _assessed(fit, refit, int(row)), max(work, _FRESH_SHARE * refit.spent)
             if found[2] == REFITTED or (refit.unrefined_weight < LARGEST_UNREFINED and flags[row] != NO_FLAG):
                 log_cpo[row], pit[row], flags[row] = found
-        except FitError:  # the posterior is improper without this row
+        except FitError as failure:
             model.control.check()
-            log_cpo[row], pit[row], flags[row] = np.nan, np.nan, UNDEFINED
+            if failure.code == "improper_posterior" or not model.has_proper_prior:
+                log_cpo[row], pit[row], flags[row] = np.nan, np.nan, UNDEFINED
         spent += work
     return flags, refits
 

@@ -163,6 +163,9 @@ class Evaluator:
                 "or write factor() around it to give each row a coefficient."
             )
             raise InputError("level_per_row", detail, column=name)
+        self.note_similar_levels(name, factor)
+
+    def note_similar_levels(self, name: str, factor: Factor) -> None:
         spellings: dict[str, str] = {}
         for level in factor.levels:
             other = spellings.setdefault(
@@ -172,7 +175,8 @@ class Evaluator:
                 detail = (
                     f"{quoted(name)} has the near-identical levels {listed([other, level])}, which are fitted apart."
                 )
-                self.notices.append(Notice(code="similar_levels", detail=detail))
+                notice = Notice(code="similar_levels", detail=detail)
+                self.notices += [notice] * (notice not in self.notices)
                 return
 
     def _arithmetic(self, node: Node) -> Any:

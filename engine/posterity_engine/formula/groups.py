@@ -60,6 +60,8 @@ def combinations(by: list[Node], evaluator: Evaluator) -> tuple[Indices, list[st
     codes, labels = np.zeros(evaluator.selection.count, np.intp), [""]
     for position, node in enumerate(by):
         factor = evaluator.ordered_factor(node)
+        if evaluator.weight is not None and node.kind == "name" and evaluator.selection.kind(node.value) == "text":
+            evaluator.note_similar_levels(node.value, factor)
         width = len(factor.levels)
         present, codes = _renumbered(codes * width + factor.codes, len(labels) * width)
         joint = ":" if position else ""

@@ -21,9 +21,10 @@ def spelt_out(design: Design) -> str:
     return f"{design.response.text} ~ {_right_side(design)}"
 
 
-def substituted(formula: str, old: Design) -> str:
-    """With a dot on either side standing for that side of the old formula."""
-    sides = zip(parse(formula), (old.response.text, f"({_right_side(old)})"), strict=True)
+def substituted(formula: str, old: Design, keeps_nesting: bool) -> str:
+    """A dot on either side stands for that side of the old formula. Unless it is kept, (1 | a/b) is two terms."""
+    formula = "." * formula.lstrip().startswith("~") + formula
+    sides = zip(parse(formula), (old.response.text, f"({_right_side(old, keeps_nesting)})"), strict=True)
     dots = [(name.position, text) for side, text in sides for name in side.names() if name.value == "."]
     for position, text in sorted(dots, reverse=True):
         formula = formula[:position] + text + formula[position + 1 :]
@@ -75,8 +76,9 @@ def _group_text(group: GroupTerm, terms: Terms) -> str:
     return f"({_sum([part.text for part in _fixed_parts(terms)], terms.has_intercept)} {bar} {by})"
 
 
-def _right_side(design: Design) -> str:
-    terms, groups = design.terms, [_group_text(group, group.terms) for group in design.groups]
+def _right_side(design: Design, keeps_nesting: bool = True) -> str:
+    terms, groups = design.terms, [f"({bar.text})" for bar in design.terms.bars]
+    groups = groups if keeps_nesting else [_group_text(group, group.terms) for group in design.groups]
     pieces = [
         *(part.text for part in _fixed_parts(terms)),
         *groups,

@@ -10,13 +10,14 @@ from posterity_engine.families.ordinal import cutpoint_constants
 from posterity_engine.model.model import Model
 
 _BEND = 0.25  # an effect's sd is linear in its coordinate up to this share of its usual start, and then exponential
-_LEAST_SD, _LOG_RANGE, _MARGIN = 1e-5, 30.0, 1e-7
+_LEAST_SD, _LEAST_NOISE, _LOG_RANGE, _MARGIN = 1e-5, 1e-3, 30.0, 1e-7
 
 
 class Coordinates:
     """One for each free hyperparameter, in the order of its slots."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, alone: Floats, typical: Floats) -> None:
+        """Those two fill every slot: from the fit without effects, and from the posterior."""
         slots, self._layout = model.hyperparameter_slots, model.layout
         self.places = np.array([j for j, each in enumerate(slots) if each and each.fixed is None], np.intp)
         self.free = [each for each in slots if each and each.fixed is None]
@@ -30,6 +31,10 @@ class Coordinates:
             [self._is_linear, self.is_effect_sd], [self.bounds[:, 0] + _MARGIN, _LEAST_SD], -_LOG_RANGE
         )
         self.upper = np.where(self._is_linear, self.bounds[:, 1] - _MARGIN, _LOG_RANGE)
+        for j, each in enumerate(self.free if model.layout.effects else ()):
+            if power := each.noise_power:  # where effects can fit every row, less noise is lost in rounding
+                least = min(_LEAST_NOISE * alone[self.places[j]] ** power, 0.01 * typical[self.places[j]] ** power)
+                (self.lower if power > 0 else self.upper)[j] = np.log(least ** (1 / power) / self._unit[j])
         self._turned: tuple[GroupEffect, Indices] | None = None
 
     def natural(self, t: Floats) -> Floats:

@@ -21,6 +21,7 @@ from posterity_engine.model.model import Model
 _PROFILE_SLOPE = 3e-3  # what is left to gain at this slope moves no ζ that is shown
 _FARTHEST, _NEAR = 1e4, 0.2  # in standard errors
 _HIGHER = 1e-3
+_LEAST_INFORMATION = 1e-6  # over a step of a thirtieth of a standard error, or of a unit if that is less
 
 
 class HigherPointError(Exception):
@@ -29,11 +30,18 @@ class HigherPointError(Exception):
 
 class Estimate:
     def __init__(
-        self, model: Model, basis: Basis, problem: Problem, latent: Floats, starts: list[Floats], is_restricted: bool
+        self,
+        model: Model,
+        basis: Basis,
+        problem: Problem,
+        coordinates: Coordinates,
+        latent: Floats,
+        starts: list[Floats],
+        is_restricted: bool,
     ) -> None:
         """`latent` and each of the `starts`, which fill every slot, are where to search from."""
         self.model, self.problem, self.is_restricted = model, problem, is_restricted
-        self.coordinates = Coordinates(model)
+        self.coordinates = coordinates
         self.search = Search(Surface(problem, model.layout, latent, is_restricted), self.coordinates, model.control)
         self.top = self.search.highest(map(self.coordinates.of, starts))
         if self.top.height.value == -math.inf:
@@ -65,7 +73,7 @@ class Estimate:
         slopes = np.array([reported(top.t + step) - reported(top.t - step) for step in steps]) / 2
         slopes = slopes.reshape(len(steps), len(self.loadings) + len(top.t))
         information, axes = np.linalg.eigh(np.nan_to_num(self.search.information(top, steps), posinf=0, neginf=0))
-        is_known, turned = information > 1e-8, axes.T @ slopes
+        is_known, turned = information > _LEAST_INFORMATION, axes.T @ slopes
         added, own = np.split(1 / information[is_known] @ np.square(turned[is_known]), [len(self.loadings)])
         own[np.setdiff1d(np.arange(len(own)), inside)] = np.nan
         own[inside[(np.abs(axes[:, ~is_known]) > 0.1).any(axis=1)]] = np.nan

@@ -8,6 +8,7 @@ from scipy import special
 
 from posterity_engine.compiled.arrays import Floats
 from posterity_engine.errors import FitError, Notice, listed
+from posterity_engine.frequentist.coordinates import Coordinates
 from posterity_engine.frequentist.estimate import Estimate, HigherPointError
 from posterity_engine.frequentist.profile import Profile
 from posterity_engine.frequentist.surface import as_latent
@@ -34,12 +35,13 @@ def maximum_likelihood(model: Model, fit: Approximation) -> tuple[dict[str, Any]
     latent = np.append(least_squares(model, problem), np.zeros(model.layout.size))
     own, typical = len(model.hyperparameters), fit.posterior.latent.weight.argmax()
     starts = [np.append(fit.alone.parameters[:own], model.start_values[own:]), fit.posterior.parameters[typical]]
+    coordinates = Coordinates(model, starts[0], starts[1])
     for _ in range(_RESTARTS):
         try:
-            chosen = Estimate(model, basis, problem, latent, starts, model.request.likelihood == "reml")
+            chosen = Estimate(model, basis, problem, coordinates, latent, starts, model.request.likelihood == "reml")
             latent, unrestricted = chosen.top.height.q.mean, chosen
             if chosen.is_restricted:
-                unrestricted = Estimate(model, basis, problem, latent, [chosen.values, *starts[2:]], False)
+                unrestricted = Estimate(model, basis, problem, coordinates, latent, [chosen.values, *starts[2:]], False)
             report = _Report(model, fit, chosen, unrestricted)
             found = report.totals(transform[model.is_free][~is_aliased]) | report.parameters()
             return found, _conditional_modes(chosen, keys), report.notices

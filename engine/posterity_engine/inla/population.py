@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from posterity_engine.compiled.arrays import Floats, Indices
+from posterity_engine.errors import FitError
 from posterity_engine.inla.conditional import Conditional
 from posterity_engine.inla.summit import Summit
 
@@ -76,7 +77,7 @@ def _round(
     tamed = np.minimum(last.weight, 0.25 / np.sqrt(len(last.weight)))
     last = Population(last.ts, tamed / tamed.sum(), last.log_evidence)
     (mean, covariance), dimension = last.moments(), last.ts.shape[1]
-    root = np.linalg.cholesky(covariance + 1e-4 * np.diag(np.diag(covariance)))
+    root = np.linalg.cholesky(covariance + 1e-4 * np.diag(np.diag(covariance) + 0.01 * np.square(summit.sd)))
     # In more dimensions narrow kernels leave gaps, so they widen, and their centres shrink to make up for it.
     widths = np.resize(np.minimum(_WIDTHS * max(dimension / 3, 1) ** 0.6, np.maximum(_WIDTHS, 0.85)), _CENTRES)
     centres = np.linalg.solve(root, (last.ts[last.resample(_CENTRES)] - mean).T).T
@@ -91,4 +92,6 @@ def _round(
     ts = mean + standard @ root.T
     log_weight = conditional.log_posterior(ts, summit.start, refine=True) - log_density
     log_weight[((ts < summit.lower) | (ts > summit.upper)).any(axis=1)] = -np.inf
+    if log_weight.max() == -np.inf:
+        raise FitError("no_convergence", "No mode was found for the effects. State more informative priors.")
     return Population(ts, special.softmax(log_weight), float(special.logsumexp(log_weight) - np.log(count)))

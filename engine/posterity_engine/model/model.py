@@ -157,6 +157,19 @@ class Model:
         return orthonormalise(self.rows, self.response.weight, self.geometry, self.is_free)
 
     @property
+    def rough_seconds(self) -> float:
+        """To within a factor of a few, unless it falls back to sampling. It orders a queue, and changes no number."""
+        request, rows, size = self.request, self.rows.count, len(self.columns) + self.layout.size
+        seconds = rows * (3e-6 + 4e-9 * len(self.columns) ** 2) * (3 if self.layout.effects else 1) + 2e-5 * size
+        if request.method == "mcmc" or self.other_priors:
+            settings = request.mcmc
+            draws = settings.chains * settings.draws * settings.thin if settings.draws else 2 * settings.wanted_ess
+            seconds += draws * (5e-6 + 3e-8 * rows + 5e-7 * size) + 1e-4 * rows
+        return seconds * (3 if request.likelihood else 1) + (
+            2e-5 * self.predict_rows.design.count if self.predict_rows else 0
+        )
+
+    @property
     def has_proper_prior(self) -> bool:
         is_flat = self.is_flat.any() or any(echo["dist"] == "flat" for echo in self.parameters.cutpoint_echoes)
         return not is_flat and all(

@@ -142,7 +142,13 @@ class Selection:
                 reason = f"is the text {quoted(cells[0])}. Send numbers without quotes or leading zeros. {advice}"
                 self.refuse("not_a_number", name, 0, reason)
         elif pc.mean(pc.or_(plain, pc.match_substring_regex(cells, _DRESSED_NUMBER))).as_py() >= 0.5:
-            self._refuse_first(name, cells, plain, f"which is not a plain number, in a column of numbers. {advice}")
+            self._refuse_first(
+                name,
+                cells,
+                plain,
+                "which is not a plain number, in a column of numbers. For a file, setting `decimal` may settle it. "
+                f"{advice}",
+            )
 
     def _refuse_first(self, name: str, cells: pa.ChunkedArray, valid: pa.ChunkedArray, reason: str) -> None:
         index = pc.index(valid, False).as_py()

@@ -10,6 +10,7 @@ import pyarrow as pa
 from posterity_engine import limits
 from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.errors import InputError, quoted
+from posterity_engine.model.new_rows import CONDITIONAL
 from posterity_engine.posterior.columns import Columns, as_table
 from posterity_engine.posterior.marginal import describe_shape
 from posterity_engine.tables.columns import Selection, label
@@ -49,12 +50,13 @@ class Contrasts(DrawingStep):
         covariates.require(self.of, "of")
         self.choose_rows()
         self._given += (self.of,)
+        covariates.require_used([self.of], None if self.treatment == CONDITIONAL else self._given, "of")
         self._is_slope = self.values is None and not covariates.is_categorical(self.of)
         levels = from_columns({"values": self.values})[0] if self.values else None
         levels = None if self._is_slope else levels or covariates.levels(self.of)
         self._labels = ["slope"] if levels is None else list(map(label, levels.to_pylist()))
         codes, self._by_labels = grouping(self.selection, self.by, self.fit.request.factors)
-        self._check_request(covariates)
+        self._check_request()
         base, codes, weight = self._distinct_rows(codes, levels)
         if len(base) * max(len(self._labels), 2) > limits.ROWS:
             detail = (
@@ -62,7 +64,11 @@ class Contrasts(DrawingStep):
                 "rows."
             )
             raise InputError("too_large", f"{detail} List fewer `values`, or use a `grid`.", field="of")
-        stacked = self._sloped(base, codes, weight) if levels is None else self._at_levels(base, codes, weight, levels)
+        stacked = (
+            self._sloped(covariates, base, codes, weight)
+            if levels is None
+            else self._at_levels(base, codes, weight, levels)
+        )
         table, codes, weight = stacked
         order = np.argsort(codes, kind="stable")
         self._codes, self._weight = codes[order], weight[order]
@@ -70,16 +76,11 @@ class Contrasts(DrawingStep):
         self.warnings.clear()  # they are about new observations
         self.count_draws(_USUAL_DRAWS, len(order), len(self._by_labels) * (len(self._labels) + len(self._pairs)))
 
-    def _check_request(self, covariates: Covariates) -> None:
+    def _check_request(self) -> None:
         def refuse(field: str, detail: str) -> None:
             raise InputError("invalid_request", detail, field=field)
 
         count, posterior = len(self._labels), self.fit.form
-        if self._is_slope and self.of in covariates.indexes:
-            refuse(
-                "values",
-                f"{quoted(self.of)} is the index of a time effect, which has no slope. Give `values` to compare.",
-            )
         if self._is_slope and self.comparison != "difference":
             refuse("comparison", f"{quoted(self.of)} is a number, so it has a slope. For a ratio, give two `values`.")
         if self.comparison != "difference" and self.scale == "link":
@@ -126,13 +127,21 @@ class Contrasts(DrawingStep):
             weight[row],
         )
 
-    def _sloped(self, base: pa.Table, codes: Indices, weight: Floats) -> tuple[pa.Table, Indices, Floats]:
+    def _sloped(
+        self, covariates: Covariates, base: pa.Table, codes: Indices, weight: Floats
+    ) -> tuple[pa.Table, Indices, Floats]:
         """A forward difference, short enough for a logarithm near zero."""
         x, spread = (
             Selection(base, "data").numbers(self.of),
             float(self.model.evaluator.selection.numbers(self.of).std()),
         )
         moved = x + np.clip(_STEP * np.abs(x), _LEAST_STEP * spread, _STEP * spread)
+        if not covariates.has_slope(self.of, x, moved - x, base):
+            detail = (
+                f"The prediction has no slope in {quoted(self.of)} at some rows: it steps, turns vertical, or follows "
+                "a time effect."
+            )
+            raise InputError("no_slope", f"{detail} Give `values` to compare.", field="of")
         table = base.take(np.repeat(np.arange(len(x)), 2))
         table = table.set_column(base.column_names.index(self.of), self.of, [np.column_stack([x, moved]).ravel()])
         return table, np.repeat(codes, 2), np.multiply.outer(weight / (moved - x), [-1, 1]).ravel()

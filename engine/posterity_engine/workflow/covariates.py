@@ -1,11 +1,12 @@
 """A fit's columns as an analyst varies them: the levels of each, its typical value, and grids of them."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from posterity_engine.compiled.arrays import Indices
+from posterity_engine.compiled.arrays import Floats, Indices
 from posterity_engine.effects.besag import Besag
 from posterity_engine.effects.spline import Spline
 from posterity_engine.effects.structured import Structured
@@ -40,6 +41,30 @@ class Covariates:
                 "unknown_column", f"`{field}`: the formula has no column {quoted(name)}.{hint}", field=field
             )
 
+    def require_used(self, names: list[str], given_groups: Collection[str] | None, field: str) -> None:
+        used = self._model.design.covariate_columns(self._selection, given_groups)
+        if idle := [name for name in names if name not in used]:
+            detail = (
+                f"{quoted(idle[0])} names a group only together with another column, and changes nothing without it."
+            )
+            raise InputError("invalid_request", f"{detail} Give that one a value too.", field=field)
+
+    def has_slope(self, name: str, x: Floats, step: Floats, rows: pa.Table) -> bool:
+        """Whether every term changes smoothly over two steps from these values."""
+        design, place = self._model.design, rows.column_names.index(name)
+        tables = (rows.set_column(place, name, [x + k * step]) for k in range(3))
+        evaluators = [Evaluator(Selection(table, "data"), {}, design.frozen, None) for table in tables]
+        for node in (node for node in design.nodes() if node.kind == "call" and name in _columns([node])):
+            if self._model.evaluator.is_categorical(node):
+                return False
+            if not node.is_call("poly"):
+                node = node.children[0] if node.is_call("offset") else node
+                first, second = np.diff([each.numbers(node) for each in evaluators], axis=0) / step
+                usual = self._model.evaluator.numbers(node).std() / self._selection.numbers(name).std()
+                if (np.abs(second - first) > 0.01 * (usual + np.abs(second))).any():
+                    return False
+        return name not in self.indexes
+
     def is_categorical(self, name: str) -> bool:
         """So is a number with only two values."""
         if name in self._factors or self._model.evaluator.is_categorical(name_node(name, 0)):
@@ -70,7 +95,8 @@ class Covariates:
         axes: dict[str, list[Any]] = {
             name: each if isinstance(each, list) else [each] for name, each in (at or {}).items()
         }
-        known = list(self._model.request.known_columns().values())
+        response = self._model.design.response
+        known = [*self._model.request.known_columns().values(), *_columns([response] * response.is_call("cbind"))]
         for name in axes.keys() - known:
             self.require(name, "grid.at")
         for name in by:
@@ -84,6 +110,7 @@ class Covariates:
                 "too_large", f"The grid has {count:,} rows; the limit is {MOST_GRID_ROWS:,}.", field="grid"
             )
         given, needed = list(axes), self._model.design.covariate_columns(self._selection, list(axes))
+        self.require_used([name for name in given if name not in known], given, "grid")
         axes |= {name: [self.typical(name)] for name in needed if name not in axes}
         if not axes:
             return pa.table({"row": [1]}), given

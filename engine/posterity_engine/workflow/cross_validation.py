@@ -75,6 +75,10 @@ class CrossValidation(Step):
     def _context(self, fold: int) -> str:
         return f"Without {listed([self._labels[j] for j in np.flatnonzero(self._fold == fold)], 3)}: "
 
+    @property
+    def refits(self) -> int:
+        return self._count
+
     def run(self) -> Outcome:
         model, density = self.model, np.empty(len(self._codes))
         for fold in range(self._count):

@@ -22,6 +22,10 @@ class DropTerms(Step):
         if not self._formulas:
             raise InputError("invalid_request", "The formula has no term to drop.")
 
+    @property
+    def refits(self) -> int:
+        return len(self._formulas)
+
     def run(self) -> Outcome:
         full, data = self.model.request, self.model.evaluator.selection.table.take(self.model.roles.fitted)
         log_cpo = fitted_log_cpo(self.fit.read("observations"))

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from posterity_engine.errors import InputError, Notice, listed, quoted, suggestion
+from posterity_engine.formula.design import INTERCEPT
 from posterity_engine.model.model import Model
 from posterity_engine.posterior.posterior import ApproximatePosterior, SampledPosterior
 from posterity_engine.priors.hyperparameter import Hyperparameter
 from posterity_engine.workflow.stored_fit import StoredFit
+from posterity_engine.workflow.update import scale_of
 
 
 def with_earlier_priors(fields: dict[str, Any], earlier: StoredFit, bare: Model) -> dict[str, Any]:
@@ -27,6 +29,13 @@ def with_earlier_priors(fields: dict[str, Any], earlier: StoredFit, bare: Model)
         for name, among in sources.items()
         if name in among and (among is coefficients or wanted.get("hyperparameters"))
     }
+    changed = {
+        name: reason
+        for name in names
+        if name not in (*stated, *wanted.get("names", {})) and (reason := _change(name, earlier, bare))
+    }
+    names = {name: name for name in names if name not in changed}
+    skipped = f"{listed(list(changed), 10)} may mean something else here: {'; '.join(dict.fromkeys(changed.values()))}."
     for new, old in wanted.get("names", {}).items():
         for name, among, whose in ((new, sources, "This model"), (old, sources.get(new, {}), "The earlier fit")):
             if name is not None and name not in among:
@@ -37,14 +46,14 @@ def with_earlier_priors(fields: dict[str, Any], earlier: StoredFit, bare: Model)
         names = {key: value for key, value in names.items() if value != old or key in wanted["names"]} | {new: old}
     names = {new: old for new, old in names.items() if old is not None and new not in stated}
     if not names:
-        raise InputError(
-            "invalid_request",
-            "No prior is left to take from the earlier fit. Pair them in `names`.",
-            field="priors_from",
-        )
+        detail = f"No prior is left to take from the earlier fit. {skipped * bool(changed)} Pair them in `names`."
+        raise InputError("invalid_request", detail, field="priors_from")
     priors = {new: _matched(old, sources[new][old], hyperparameters.get(new), widening) for new, old in names.items()}
     joined = {new: old for new, old in names.items() if new not in hyperparameters and not new.startswith("cutpoint[")}
-    found = {"priors": priors | stated, "notices": [*fields.get("notices", []), *_cautions(earlier, bare, names)]}
+    notices = [Notice(code="earlier_fit_doubtful", detail=each["detail"]) for each in earlier.doubts]
+    if changed:
+        notices.append(Notice(code="priors_not_taken", detail=f"{skipped} To take those too, pair them in `names`."))
+    found = {"priors": priors | stated, "priors_taken": list(priors), "notices": [*fields.get("notices", []), *notices]}
     if (
         wanted.get("correlated", True)
         and len(set(joined.values())) == len(joined) > 1
@@ -89,20 +98,19 @@ def _correlation(earlier: StoredFit, names: list[str]) -> list[list[float]]:
     return (correlation * (1 - 1e-13) + 1e-13 * np.eye(len(names))).tolist()
 
 
-def _cautions(earlier: StoredFit, bare: Model, names: dict[str, str]) -> list[Notice]:
-    """A name can mean something else in another fit."""
-    before, now, learnt = earlier.result["model"], bare.as_json(), earlier.form.design.frozen
-    reasons = [f"the link was {before['link']}"] * (before["link"] != now["link"])
-    for name, factor in now["factors"].items():
-        if (reference := before["factors"].get(name, factor)["reference"]) != factor["reference"]:
-            reasons.append(f"the reference level of {quoted(name)} was {quoted(reference)}")
-    for text, state in bare.design.frozen.items():
-        if (
-            text.startswith(("scale(", "poly("))
-            and learnt.get(text, state) != state
-            and any(text in name for name in names)
-        ):
-            reasons.append(f"{text} was learnt from other rows")
-    detail = f"In the earlier fit {'; '.join(reasons)}. Its coefficients may not mean what these do."
-    doubts = [Notice(code="earlier_fit_doubtful", detail=each["detail"]) for each in earlier.doubts]
-    return [Notice(code="priors_on_another_scale", detail=detail)] * bool(reasons) + doubts
+def _change(name: str, earlier: StoredFit, bare: Model) -> str | None:
+    """Why this name may not mean what it did."""
+    design, family, link, _, _ = earlier.form
+    if (scale := scale_of(design, family, link.name)) != scale_of(bare.design, bare.family, bare.link.name):
+        return f"the earlier predictor was of {scale}"
+    if "[" in name and design.terms.has_intercept != bare.design.terms.has_intercept:
+        return "only one of the formulas has an intercept"
+    for node in bare.design.variables.values():
+        if name == INTERCEPT or any(part.partition("[")[0] == node.title for part in name.split(":")):
+            before, now = (each.frozen.get(f"levels of {node.text}", [None])[0] for each in (design, bare.design))
+            if before not in (None, now):
+                return f"the reference level of {quoted(node.title)} was {quoted(before)}"
+            now = bare.design.frozen.get(node.text)
+            if design.frozen.get(node.text, now) != now:
+                return f"{node.text} was learnt from other rows"
+    return None

@@ -109,5 +109,5 @@ def _joiner(node: Node) -> Callable[..., Any]:
 def _with_backticks(text: str, parameters: Collection[str], effects: Collection[str]) -> str:
     present = sorted((name for name in parameters if name in text and "`" not in name), key=len, reverse=True)
     patterns = [*(re.escape(effect) + r"\[[^\]`]*\]" for effect in effects if effect in text), *map(re.escape, present)]
-    spelt = r"`[^`]*`|(?<![\w.])(" + "|".join([*patterns, r"[\w.:|]+\[[^\]`]*\]"]) + r")(?![\w.(\[])"
+    spelt = r"`[^`]*`|(?<![\w.])(" + "|".join([*patterns, r"[\w.:]+\[[^\]`]*\]"]) + r")(?![\w.(\[])"
     return re.sub(spelt, lambda found: f"`{found[1]}`" if found[1] else found[0], text)

@@ -27,6 +27,10 @@ class Sensitivity(Step):
             for each in self.percent
         ]
 
+    @property
+    def refits(self) -> int:
+        return len(self.percent)
+
     def run(self) -> Outcome:
         original, refits = {kind: self.fit.result[kind] for kind in _KINDS}, []
         for number, percent in enumerate(self.percent):

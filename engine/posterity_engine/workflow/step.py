@@ -54,6 +54,16 @@ class Step(ABC):
         return Outcome({"warnings": doubts + self.warnings, **result}, tables)
 
     @property
+    def refits(self) -> int:
+        return 0
+
+    @property
+    def rough_seconds(self) -> float:
+        """As a model's."""
+        rows = self.table.num_rows if self.table is not None else self.model.rows.count if "model" in vars(self) else 0
+        return 5e-5 * rows + sum(self.refits * fit.result["timing"].get("total", 0) for fit in self.fits)
+
+    @property
     def fit(self) -> StoredFit:
         return self.fits[0]
 

@@ -41,5 +41,5 @@ def checked_step(
     kind: str, request: dict[str, Any], fits: list[StoredFit], table: pa.Table | None, control: Control
 ) -> Step:
     """`fits` and `table` stand for the request's `jobs` and `data`."""
-    options = {name: value for name, value in request.items() if name not in ("jobs", "data")}
+    options = {name: value for name, value in request.items() if name not in ("jobs", "data", "labels", "webhook")}
     return STEPS[kind](fits=fits, table=table, control=control, **options)

@@ -4,38 +4,49 @@ from typing import Any
 
 import orjson
 import pyarrow as pa
-from flask import Response, request, url_for
+from flask import Response, g, request, url_for
 from sqlalchemy import Row
 
-from posterity_engine.errors import listed, quoted
-from posterity_engine.tables.delimited import read_delimited
-from posterity_engine.tables.parquet import read_parquet
-from posterity_service.problems import HttpError, not_found
-from posterity_service.schemas.requests import DOWNLOADS, InlineTableSchema, ListQuerySchema
+from posterity_engine.errors import InputError
+from posterity_engine.tables.files import read_file
+from posterity_engine.tables.options import Options
+from posterity_service.bodies import GZIP, body, inflated, sent
+from posterity_service.problems import not_found
+from posterity_service.retries import IDEMPOTENCY_KEY, retriable
+from posterity_service.schemas.requests import DOWNLOADS, InlineTableSchema, ListQuerySchema, UploadQuerySchema
 from posterity_service.schemas.resources import DatasetListSchema, DatasetSchema
-from posterity_service.web import Blueprint, body, inline_table, json_response, next_page, service, timestamp
+from posterity_service.web import Blueprint, inline_table, json_response, load, next_page, own_datasets, timestamp
 
 blueprint = Blueprint("datasets", __name__, url_prefix="/v1/datasets", description="Tables that many fits can share.")
 
-_READERS = {
-    DOWNLOADS["csv"]: read_delimited,
-    "text/tab-separated-values": read_delimited,
-    DOWNLOADS["parquet"]: read_parquet,
-    "application/x-parquet": read_parquet,
-}
+_FILE, _FORM = {"type": "string", "format": "binary"}, "multipart/form-data"
+_WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _BODIES = {
-    **{media: {"schema": {"type": "string", "format": "binary"}} for media in _READERS},
+    **{media: {"schema": _FILE} for media in (*DOWNLOADS.values(), "text/tab-separated-values", _WORKBOOK)},
+    _FORM: {"schema": {"type": "object", "required": ["file"], "properties": {"file": _FILE}}},
     "application/json": {"schema": InlineTableSchema},
 }
 
 
+def _created(dataset_id: str) -> Response:
+    return json_response(
+        _described(_found(dataset_id)), 201, {"Location": url_for("datasets.describe", dataset_id=dataset_id)}
+    )
+
+
 @blueprint.post("")
-@blueprint.doc(operationId="uploadDataset", requestBody={"required": True, "content": _BODIES})
+@retriable(_created)
+@blueprint.doc(
+    operationId="uploadDataset", parameters=[IDEMPOTENCY_KEY], requestBody={"required": True, "content": _BODIES}
+)
+@blueprint.arguments(UploadQuerySchema, location="query")
 @blueprint.response(201, DatasetSchema)
-def upload() -> Response:
-    """Upload a table, as the body"""
-    dataset = service().store.datasets.add(_uploaded_table())
-    return json_response(_described(dataset), 201, {"Location": url_for("datasets.describe", dataset_id=dataset.id)})
+def upload(query: dict[str, Any]) -> Response:
+    """Upload a table, as the body or as a form's file
+
+    A file's format is read from its content, and it may be gzipped. A form may have the options as fields.
+    """
+    return _created(own_datasets().add(_uploaded_table(query), g.receipt).id)
 
 
 @blueprint.get("")
@@ -44,7 +55,7 @@ def upload() -> Response:
 @blueprint.response(200, DatasetListSchema)
 def index(query: dict[str, Any]) -> Response:
     """List datasets, the newest first"""
-    found = service().store.datasets.page(query.get("cursor", 2**62), query["limit"] + 1)
+    found = own_datasets().page(query.get("cursor", 2**62), query["limit"] + 1)
     return json_response({"datasets": list(map(_described, found[: query["limit"]])), "next": next_page(found, query)})
 
 
@@ -53,10 +64,7 @@ def index(query: dict[str, Any]) -> Response:
 @blueprint.response(200, DatasetSchema)
 def describe(dataset_id: str) -> Response:
     """Describe a dataset"""
-    dataset = service().store.datasets.get(dataset_id)
-    if dataset is None:
-        raise not_found("dataset", dataset_id)
-    return json_response(_described(dataset))
+    return json_response(_described(_found(dataset_id)))
 
 
 @blueprint.delete("/<id:dataset_id>")
@@ -67,17 +75,29 @@ def delete(dataset_id: str) -> None:
 
     The results of jobs that used it stay. While a queued or running job needs it, the answer is 409.
     """
-    if not service().store.datasets.delete(dataset_id):
+    if not own_datasets().delete(dataset_id):
         raise not_found("dataset", dataset_id)
 
 
-def _uploaded_table() -> pa.Table:
+def _found(dataset_id: str) -> Row[Any]:
+    if (dataset := own_datasets().get(dataset_id)) is None:
+        raise not_found("dataset", dataset_id)
+    return dataset
+
+
+def _uploaded_table(options: dict[str, Any]) -> pa.Table:
+    parser = Blueprint.ARGUMENTS_PARSER
     if request.is_json:
-        return inline_table(Blueprint.ARGUMENTS_PARSER.parse(InlineTableSchema(), request, location="json"))
-    if request.mimetype not in _READERS:
-        detail = f"The Content-Type is {quoted(request.mimetype)}, and must be one of {listed(list(_BODIES))}."
-        raise HttpError(415, "unsupported_media_type", detail)
-    return _READERS[request.mimetype](body())
+        return inline_table(parser.parse(InlineTableSchema(), request, location="json"))
+    if request.mimetype == _FORM:
+        sent()
+        if len(files := [file for _, file in request.files.items(multi=True)]) != 1:
+            raise InputError("invalid_request", f"The form has {len(files)} files, and must have one.", field="file")
+        filled = {name: value for name, value in request.form.items() if value}
+        content, options = files[0].read(), options | load(UploadQuerySchema(), filled)
+    else:
+        content = body()
+    return read_file(inflated(content) if content.startswith(GZIP) else content, Options(**options))
 
 
 def _described(dataset: Row[Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from posterity_engine.posterior.draws import draws_table, joint_draws
 from posterity_service.downloads import FILE_RESPONSES, download, page_links, requested, succeeded_job
 from posterity_service.schemas.requests import APPROXIMATE_DRAWS, PAGE_ROWS, DrawsQuerySchema
 from posterity_service.schemas.results import DrawsSchema
-from posterity_service.web import Blueprint, json_response, service
+from posterity_service.web import Blueprint, json_response, own_fit, service
 from posterity_worker.store.tables import DRAWS
 
 blueprint = Blueprint("draws", __name__, url_prefix="/v1/jobs/<id:job_id>", description="Joint posterior draws.")
@@ -34,7 +34,7 @@ def read(query: dict[str, Any], job_id: str) -> Response:
     The same request always gives the same draws.
     """
     job = succeeded_job(job_id)
-    result, sizes = service().fits.open(job_id).result, orjson.loads(job.outputs)
+    result, sizes = own_fit(job_id).result, orjson.loads(job.outputs)
     if DRAWS in sizes and "draws" in query:
         detail = "An MCMC fit has the draws that it kept. Use `limit` for fewer, or fit again for more."
         raise InputError("invalid_request", detail, field="draws")
@@ -65,6 +65,6 @@ def _made(job: Row[Any], result: dict[str, Any], sizes: dict[str, int], width: i
     if count * width > _MOST_MADE:
         detail = f"{count:,} draws of {width:,} quantities is past the limit of {_MOST_MADE:,} numbers."
         raise InputError("too_large", detail + " Lower `draws`." * (DRAWS not in sizes), field="draws")
-    fit = service().fits.open(job.id)
+    fit = own_fit(job.id)
     names = fit.form.names + [f"{name}[{level}]" for name in effects for level in fit.effect_levels(name)]
     return draws_table(names, *joint_draws(fit.posterior, count, result["seed"], effects))

@@ -1,22 +1,19 @@
 """Submit, read, list, cancel and delete jobs."""
 
-import secrets
 from typing import Any
 
 import orjson
-from flask import Response, request
+from flask import Response, g
 
-from posterity_engine.model.build import build_model
-from posterity_engine.model.request import FitRequest
-from posterity_engine.workflow.earlier_priors import with_earlier_priors
-from posterity_engine.workflow.update import updated, without_priors
-from posterity_service.accepting import PREFER, Source, accept, found, job_summary, named_fit, whole_job
+from posterity_engine.workflow.update import updated
+from posterity_service.accepting import PREFER, Source, accept, awaited, makes_jobs
+from posterity_service.fit_requests import checked_fit, sources_of
+from posterity_service.job_views import job_summary, whole_job
 from posterity_service.problems import HttpError, not_found
 from posterity_service.schemas.requests import FitRequestSchema, JobListQuerySchema, UpdateSchema
 from posterity_service.schemas.resources import AnyJobSchema, JobListSchema, JobSchema
-from posterity_service.waiting import seconds_to_wait
-from posterity_service.web import Blueprint, json_response, next_page, service
-from posterity_worker.store.jobs import CANCELLED, FIT
+from posterity_service.web import Blueprint, json_response, next_page, own_jobs, service
+from posterity_worker.store.jobs import BATCH, CANCELLED, FIT, LEVEL, having, labelled
 from posterity_worker.store.tables import DATA, PREDICT
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/v1/jobs", description="Fits, from request to result.")
@@ -31,31 +28,26 @@ _EXAMPLE = {
 
 
 @blueprint.post("")
-@blueprint.doc(parameters=[PREFER], operationId="submitJob")
-@blueprint.arguments(FitRequestSchema, example=_EXAMPLE)
-@blueprint.response(202, JobSchema, description="Stored. The Location header is the job's address.")
-@blueprint.alt_response(200, schema=JobSchema, description="The job ended within the wait.", success=True)
+@makes_jobs(blueprint, FitRequestSchema, JobSchema, operationId="submitJob", example=_EXAMPLE)
 def submit(fields: dict[str, Any]) -> Response:
     """Submit a fit
 
     A request that can be seen to be wrong gets 422, and no job.
     """
-    return _accept_fit(fields, _sources(fields))
+    return _accept_fit(fields, sources_of(fields))
 
 
 @blueprint.post("/<id:job_id>/update")
-@blueprint.doc(parameters=[PREFER], operationId="updateFit")
-@blueprint.arguments(UpdateSchema, example={"formula": ". ~ . + I(dose^2)"})
-@blueprint.response(202, JobSchema, description="Stored. The Location header is the new job's address.")
-@blueprint.alt_response(200, schema=JobSchema, description="The job ended within the wait.", success=True)
+@makes_jobs(blueprint, UpdateSchema, JobSchema, operationId="updateFit", example={"formula": ". ~ . + I(dose^2)"})
 def update(changes: dict[str, Any], job_id: str) -> Response:
     """Fit again, with some of the request changed
 
     The new job stands by itself: deleting the old one takes nothing from it.
     """
-    fits, sources = service().fits, _sources(changes)
-    old = fits.job(job_id)
+    fits, sources = service().fits, sources_of(changes)
+    old = fits.job(g.account, job_id)
     fields = orjson.loads(old.request)
+    fields["labels"] = {name: value for name, value in fields.get("labels", {}).items() if name not in (BATCH, LEVEL)}
     if DATA not in sources:
         sources[DATA] = Source(fits.data(job_id, old.data_owner), fields["data"].get("dataset"))
     if "predict" in fields and "predict" not in changes:
@@ -72,9 +64,9 @@ def update(changes: dict[str, Any], job_id: str) -> Response:
 @blueprint.response(200, JobListSchema)
 def index(query: dict[str, Any]) -> Response:
     """List jobs, the newest first, without their results"""
-    page = service().store.jobs.page(
-        query.get("cursor", 2**62), query["limit"] + 1, query.get("status"), query.get("kind")
-    )
+    wanted = having(status=query.get("status"), kind=query.get("kind"))
+    wanted += [labelled(*label.split(":", 1)) for label in query.get("label", [])]
+    page = own_jobs().page(query.get("cursor", 2**62), query["limit"] + 1, *wanted)
     return json_response({"jobs": [job_summary(job) for job in page[: query["limit"]]], "next": next_page(page, query)})
 
 
@@ -83,10 +75,7 @@ def index(query: dict[str, Any]) -> Response:
 @blueprint.response(200, AnyJobSchema)
 def read(job_id: str) -> Response:
     """Read a job, with its result once it has succeeded"""
-    jobs = service().store.jobs
-    with service().waiters.watching(job_id, seconds_to_wait(request.headers.get("Prefer", ""))) as wait:
-        job = found(wait(jobs.get(job_id), jobs.get), job_id)
-    return json_response(whole_job(job))
+    return json_response(whole_job(awaited(job_id)))
 
 
 @blueprint.post("/<id:job_id>/cancel")
@@ -97,8 +86,8 @@ def cancel(job_id: str) -> Response:
 
     One that has succeeded or failed gets 409.
     """
-    service().store.jobs.cancel(job_id)
-    job = found(service().store.jobs.get(job_id), job_id)
+    own_jobs().cancel(*having(id=job_id))
+    job = awaited(job_id)
     if job.status != CANCELLED:
         raise HttpError(409, "job_ended", f"The job has already {job.status}.")
     service().signals.job_ended(job_id)
@@ -113,22 +102,11 @@ def delete(job_id: str) -> None:
 
     A running job is stopped.
     """
-    if not service().store.jobs.delete(job_id):
+    if not own_jobs().delete(*having(id=job_id)):
         raise not_found("job", job_id)
     service().signals.job_ended(job_id)
 
 
 def _accept_fit(fields: dict[str, Any], sources: dict[str, Source]) -> Response:
-    fields.setdefault("seed", secrets.randbelow(2**31))
-    data, new_rows = sources[DATA], sources.get(PREDICT)
-    if "priors_from" in fields:
-        earlier = named_fit(fields["priors_from"]["job"], "priors_from.job")
-        fields = with_earlier_priors(fields, earlier, without_priors(FitRequest.from_json(fields), data.table))
-    build_model(FitRequest.from_json(fields), data.table, new_rows and new_rows.table)
-    fields |= {"data": data.echo} | ({"predict": fields["predict"] | {"data": new_rows.echo}} if new_rows else {})
-    return accept(FIT, fields, sources)
-
-
-def _sources(fields: dict[str, Any]) -> dict[str, Source]:
-    given = {DATA: fields.get("data"), PREDICT: (fields.get("predict") or {}).get("data")}
-    return {name: Source.of(each) for name, each in given.items() if each}
+    fields, model = checked_fit(fields, sources)
+    return accept(FIT, fields, sources, model.rough_seconds)

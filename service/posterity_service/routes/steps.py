@@ -8,10 +8,10 @@ from marshmallow import Schema, fields
 from posterity_engine.control import Control
 from posterity_engine.workflow.comparison import compare
 from posterity_engine.workflow.steps import checked_step
-from posterity_service.accepting import PREFER, Source, accept, named_fit
+from posterity_service.accepting import Source, accept, makes_jobs, named_fit
 from posterity_service.schemas import step_requests, step_results
 from posterity_service.schemas.resources import JobSummarySchema
-from posterity_service.web import Blueprint, json_response, service
+from posterity_service.web import Blueprint, json_response, own_fit
 from posterity_worker.store.tables import DATA
 
 blueprint = Blueprint("workflow", __name__, url_prefix="/v1", description="Explore, predict, ask, check and compare.")
@@ -47,19 +47,20 @@ JOB_SCHEMAS = {kind: _job_schema(kind) for kind in _SUMMARIES}
 
 
 def _add_route(kind: str, summary: str) -> None:
+    request_schema = getattr(step_requests, f"{_title(kind)}RequestSchema")
+
     @blueprint.post(_OWN_PATHS.get(kind, f"/jobs/<id:job_id>/{kind}"), endpoint=kind)
-    @blueprint.doc(summary=summary, operationId=f"submit{_title(kind)}", parameters=[PREFER])
-    @blueprint.arguments(getattr(step_requests, f"{_title(kind)}RequestSchema"))
-    @blueprint.response(202, JOB_SCHEMAS[kind], description="Stored. The Location header is the job's address.")
-    @blueprint.alt_response(200, schema=JOB_SCHEMAS[kind], description="The job ended within the wait.", success=True)
+    @makes_jobs(blueprint, request_schema, JOB_SCHEMAS[kind], summary=summary, operationId=f"submit{_title(kind)}")
     def view(request: dict[str, Any], job_id: str | None = None) -> Response:
-        fits = (
-            [service().fits.open(job_id)] if job_id else [named_fit(each, "jobs") for each in request.get("jobs", [])]
-        )
+        fits = [own_fit(job_id)] if job_id else [named_fit(each, "jobs") for each in request.get("jobs", [])]
         source = Source.of(request["data"]) if "data" in request else None
         request = {"seed": fits[0].request.seed if fits else 0, **request, "jobs": [fit.id for fit in fits]}
-        checked_step(kind, request, fits, source and source.table, Control())
-        return accept(kind, request | {"data": source.echo}, {DATA: source}) if source else accept(kind, request, {})
+        seconds = checked_step(kind, request, fits, source and source.table, Control()).rough_seconds
+        return (
+            accept(kind, request | {"data": source.echo}, {DATA: source}, seconds)
+            if source
+            else accept(kind, request, {}, seconds)
+        )
 
 
 for _kind, _summary in _SUMMARIES.items():

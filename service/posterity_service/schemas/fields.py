@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from marshmallow import fields, validate
+from marshmallow import ValidationError, fields, validate
 
 from posterity_engine.errors import listed, quoted, suggestion
 
@@ -42,6 +42,18 @@ class Container(fields.Raw):
     def _deserialize(self, value: Any, attr: Any, data: Any, **kwargs: Any) -> Any:
         if not isinstance(value, self._kind):
             raise self.make_error("invalid")
+        return value
+
+
+class Pattern(validate.Regexp):
+    """It matches whole, as the same pattern does in OpenAPI, where `$` never allows a last newline."""
+
+    def __init__(self, pattern: str, error: str) -> None:
+        super().__init__(f"^{pattern}$", error=error)
+
+    def __call__(self, value: Any) -> Any:
+        if not self.regex.fullmatch(value):
+            raise ValidationError(self._format_error(value))
         return value
 
 

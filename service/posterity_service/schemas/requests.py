@@ -12,15 +12,19 @@ from posterity_engine.priors.distributions import DISTRIBUTIONS
 from posterity_engine.priors.hyperparameter import SD_QUANTITIES
 from posterity_engine.priors.prior import DEFAULT_SETS
 from posterity_engine.sampler.settings import DEFAULT_ESS
+from posterity_engine.tables.options import DECIMALS, DELIMITERS, ENCODINGS
 from posterity_engine.workflow.steps import STEPS
-from posterity_service.schemas.fields import Choice, Container, Number, Switch, about
-from posterity_worker.store.jobs import FIT, STATUSES
+from posterity_service.schemas.fields import Choice, Container, Number, Pattern, Switch, about
+from posterity_worker.store.jobs import BATCH, FIT, LEVEL, STATUSES
 from posterity_worker.store.schema import ID_PATTERN
 
 PAGE_ROWS = 10_000
 APPROXIMATE_DRAWS = 4000
 DOWNLOADS = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 
+_NAME, _VALUE = r"[A-Za-z0-9_./-]{1,63}", r"[^\x00-\x1f]{0,200}"
+_LABEL_NAME = Pattern(_NAME, "A label's name has up to 63 letters, digits and _./-")
+LABEL_VALUE = Pattern(_VALUE, "It must be one line of up to 200 characters.")
 _CELL = {"nullable": True, "description": "A number, text, true, false or null."}
 _LINKS = {name: [link.name for link in family.links] for name, family in FAMILIES.items()}
 _PRIOR_PARAMETERS = sorted({"precision", *(name for each in DISTRIBUTIONS.values() for name in each.parameters)})
@@ -60,7 +64,7 @@ def check_level(level: Any) -> None:
 
 
 def job_id(description: str, required: bool = False) -> fields.String:
-    is_id = validate.Regexp(rf"{ID_PATTERN}\Z", error="Must be the id of a job.")
+    is_id = Pattern(ID_PATTERN, "Must be the id of a job.")
     return fields.String(required=required, validate=is_id, metadata=about(description))
 
 
@@ -125,6 +129,31 @@ class McmcSchema(Schema):
             raise ValidationError("Give `draws` or `min_ess`, not both.")
 
 
+class WebhookSchema(Schema):
+    url = fields.String(
+        required=True, validate=validate.Length(max=2000), metadata=about("Its host must be on the operator's list.")
+    )
+    secret = fields.String(
+        required=True,
+        validate=[validate.Length(min=16), LABEL_VALUE],
+        metadata=about("Signs each call. It is never shown."),
+    )
+
+
+class JobRequestSchema(Schema):
+    """What any request for a job may have."""
+
+    labels = fields.Dict(
+        keys=fields.String(
+            validate=[_LABEL_NAME, validate.NoneOf([BATCH, LEVEL], error="This name is kept for batches.")]
+        ),
+        values=fields.String(validate=LABEL_VALUE),
+        validate=validate.Length(max=20),
+        metadata=about("Name to text, to find the job by."),
+    )
+    webhook = fields.Nested(WebhookSchema, metadata=about("Is called when the job ends."))
+
+
 class PriorsFromSchema(Schema):
     job = job_id("The earlier fit.", required=True)
     names = fields.Dict(
@@ -144,7 +173,7 @@ class PriorCorrelationSchema(Schema):
     matrix = fields.List(fields.List(Number()), required=True)
 
 
-class FitRequestSchema(Schema):
+class FitRequestSchema(JobRequestSchema):
     data = fields.Nested(TableSchema, required=True)
     formula = fields.String(
         required=True, metadata=about(f"R's formula language; at most {limits.FORMULA_CHARACTERS} characters.")
@@ -190,6 +219,10 @@ class FitRequestSchema(Schema):
     interval = interval("The default is 0.95.")
 
 
+class BatchRequestSchema(FitRequestSchema):
+    by = fields.String(required=True, metadata=about("The column whose levels each get a fit."))
+
+
 def _removable(field: fields.Field) -> fields.Field:
     field = copy.copy(field)
     field.required, field.allow_none = False, not field.required
@@ -212,6 +245,23 @@ class ListQuerySchema(Schema):
 class JobListQuerySchema(ListQuerySchema):
     status = fields.String(validate=Choice(STATUSES))
     kind = fields.String(validate=Choice([FIT, *STEPS]))
+    label = fields.List(
+        fields.String(validate=Pattern(f"{_NAME}:{_VALUE}", "Write it as name:value.")),
+        validate=validate.Length(max=20),
+        metadata=about("name:value. A job must have each that is given."),
+    )
+
+
+class UploadQuerySchema(Schema):
+    """Each settles what a file leaves open."""
+
+    delimiter = fields.String(validate=Choice(list(DELIMITERS)))
+    decimal = fields.String(validate=Choice(list(DECIMALS)), metadata=about("The other mark then groups thousands."))
+    header_row = fields.Integer(
+        validate=validate.Range(1, 10_000), metadata=about("The line that names the columns, from 1.")
+    )
+    sheet = fields.String(validate=LABEL_VALUE, metadata=about("Of a workbook, by name."))
+    encoding = fields.String(validate=Choice(ENCODINGS))
 
 
 class RowsQuerySchema(Schema):

@@ -4,6 +4,7 @@ from marshmallow import Schema, fields, validate
 
 from posterity_service.schemas.fields import about
 from posterity_service.schemas.results import NoticeSchema, ResultSchema
+from posterity_worker.store.deliveries import DELIVERY_STATUSES
 from posterity_worker.store.jobs import STATUSES
 
 
@@ -22,6 +23,12 @@ class ProblemSchema(ErrorSchema):
     status = fields.Integer(required=True)
 
 
+class DeliverySchema(Schema):
+    status = fields.String(required=True, validate=validate.OneOf(DELIVERY_STATUSES))
+    attempts = fields.Integer(required=True)
+    trouble = fields.String(required=True, allow_none=True, metadata=about("With the last attempt."))
+
+
 class JobSummarySchema(Schema):
     id = fields.String(required=True)
     kind = fields.String(required=True)
@@ -30,6 +37,8 @@ class JobSummarySchema(Schema):
     stage = fields.String(required=True, allow_none=True, metadata=about("What a running job is doing."))
     attempts = fields.Integer(required=True)
     seed = fields.Integer(required=True)
+    labels = fields.Dict(keys=fields.String(), values=fields.String(), required=True)
+    webhook = fields.Nested(DeliverySchema, metadata=about("If it has one. Not in lists."))
     created_at = fields.DateTime(required=True)
     started_at = fields.DateTime(required=True, allow_none=True)
     ended_at = fields.DateTime(required=True, allow_none=True)
@@ -48,6 +57,19 @@ class AnyJobSchema(JobSummarySchema):
 class JobListSchema(Schema):
     jobs = fields.List(fields.Nested(JobSummarySchema), required=True)
     next = fields.String(required=True, allow_none=True)
+
+
+class BatchJobSchema(Schema):
+    id = fields.String(required=True)
+    level = fields.String(required=True)
+    status = fields.String(required=True, validate=validate.OneOf(STATUSES))
+
+
+class BatchSchema(Schema):
+    id = fields.String(required=True)
+    ended = fields.Boolean(required=True, metadata=about("Whether every job has."))
+    counts = fields.Dict(keys=fields.String(), values=fields.Integer(), required=True, metadata=about("By status."))
+    jobs = fields.List(fields.Nested(BatchJobSchema), required=True)
 
 
 class ColumnSchema(Schema):

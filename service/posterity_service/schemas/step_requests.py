@@ -11,7 +11,16 @@ from posterity_engine.workflow.contrasts import COMPARISONS, PAIRS
 from posterity_engine.workflow.covariates import MOST_GRID_ROWS
 from posterity_engine.workflow.replicates import NEW, SOURCES
 from posterity_service.schemas.fields import Choice, Number, Switch, about
-from posterity_service.schemas.requests import TableSchema, check_level, count, factors, interval, job_id, quantiles
+from posterity_service.schemas.requests import (
+    JobRequestSchema,
+    TableSchema,
+    check_level,
+    count,
+    factors,
+    interval,
+    job_id,
+    quantiles,
+)
 
 _AS_THE_FIT = "The default is the fit's."
 
@@ -83,7 +92,7 @@ class GridSchema(Schema):
     )
 
 
-class StepSchema(Schema):
+class StepSchema(JobRequestSchema):
     seed = count(0, 2**63 - 1, _AS_THE_FIT)
 
 
@@ -189,11 +198,11 @@ class CrossValidationRequestSchema(StepSchema):
     folds = count(2, 10_000, "By default one for each level, or 10 if they are very many.")
 
 
-class DropTermsRequestSchema(Schema):
+class DropTermsRequestSchema(JobRequestSchema):
     pass
 
 
-class SensitivityRequestSchema(Schema):
+class SensitivityRequestSchema(JobRequestSchema):
     percent = fields.List(
         Number(validate=validate.Range(-99, 10_000)),
         validate=validate.Length(1, 10),
@@ -201,7 +210,7 @@ class SensitivityRequestSchema(Schema):
     )
 
 
-class ExplorationRequestSchema(Schema):
+class ExplorationRequestSchema(JobRequestSchema):
     data = fields.Nested(TableSchema, required=True)
     formula = fields.String(metadata=about("Gives the variance inflation of its fixed terms."))
     factors = factors()

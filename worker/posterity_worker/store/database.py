@@ -1,5 +1,6 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
+import errno
 import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,11 +23,27 @@ _SQLITE_PRAGMAS = (
     "secure_delete = FAST",
 )
 _MIGRATION_LOCK = 0x706F7374
+# So that a server which has vanished is an error within seconds.
+_POSTGRESQL_PATIENCE = {
+    "connect_timeout": 3,
+    "keepalives_idle": 10,
+    "keepalives_interval": 3,
+    "tcp_user_timeout": 20_000,
+}
 
 
 def encode(value: Any) -> bytes:
     """JSON, with null for NaN and infinity."""
     return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Or otherwise refusing to be written, as under a quota."""
+    cause = getattr(error, "orig", error)
+    if isinstance(cause, OSError):
+        return cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    full = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
+    return getattr(cause, "sqlstate", None) == "53100" or getattr(cause, "sqlite_errorname", None) in full
 
 
 class Database:
@@ -40,15 +57,20 @@ class Database:
         self._write_lock = Path(f"{url.database}.lock") if url.get_backend_name() == "sqlite" else None
         # Parameters are users' data, and must not reach logs through an error's message.
         if self._write_lock:
-            arguments = {"isolation_level": None, "timeout": 60}
+            arguments: dict[str, Any] = {"isolation_level": None, "timeout": 60}
             self.engine = create_engine(url, hide_parameters=True, connect_args=arguments, **pooling)
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
             url = url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
-            self.engine = create_engine(url, hide_parameters=True, pool_pre_ping=True, **pooling)
+            arguments = {name: value for name, value in _POSTGRESQL_PATIENCE.items() if name not in url.query}
+            self.engine = create_engine(
+                url, hide_parameters=True, pool_pre_ping=True, connect_args=arguments, **pooling
+            )
+        # Each read is one statement, and a transaction around it would cost PostgreSQL two more round trips.
+        self._reader = self.engine if self._write_lock else self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     def read(self) -> Connection:
-        return self.engine.connect()
+        return self._reader.connect()
 
     @contextmanager
     def write(self) -> Iterator[Connection]:

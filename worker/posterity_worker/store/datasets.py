@@ -11,7 +11,8 @@ from posterity_engine.errors import PosterityError
 from posterity_engine.tables.columns import describe_columns
 from posterity_worker.store.database import Database, encode
 from posterity_worker.store.jobs import UNFINISHED
-from posterity_worker.store.schema import datasets, jobs, new_id
+from posterity_worker.store.receipts import Receipt
+from posterity_worker.store.schema import datasets, jobs, new_id, receipts
 from posterity_worker.store.tables import DATA, Tables
 
 
@@ -20,33 +21,45 @@ class InUseError(PosterityError):
 
 
 class Datasets:
-    def __init__(self, database: Database, tables: Tables) -> None:
-        self._database = database
-        self._tables = tables
+    """One account's."""
 
-    def add(self, table: pa.Table) -> Row[Any]:
-        values = {"id": new_id(), "rows": table.num_rows, "columns": encode(describe_columns(table))}
-        with self._tables.writing(values["id"], {DATA: table}) as connection:
+    def __init__(self, database: Database, tables: Tables, account: str) -> None:
+        self._database, self._tables, self._account = database, tables, account
+        self._own = select(datasets).where(datasets.c.account == account)
+
+    def add(self, table: pa.Table, receipt: Receipt | None = None) -> Row[Any]:
+        values = {
+            "id": new_id(),
+            "account": self._account,
+            "rows": table.num_rows,
+            "columns": encode(describe_columns(table)),
+        }
+        with self._tables.writing({(values["id"], DATA): table}) as connection:
+            if receipt:
+                receipt.write(connection, values["id"])
             return connection.execute(
                 insert(datasets).values(**values, created_at=time.time()).returning(datasets)
             ).one()
 
     def get(self, dataset_id: str) -> Row[Any] | None:
         with self._database.read() as connection:
-            return connection.execute(select(datasets).where(datasets.c.id == dataset_id)).first()
+            return connection.execute(self._own.where(datasets.c.id == dataset_id)).first()
 
     def page(self, before: int, limit: int) -> Sequence[Row[Any]]:
         """The newest first."""
-        query = select(datasets).where(datasets.c.number < before).order_by(datasets.c.number.desc()).limit(limit)
+        query = self._own.where(datasets.c.number < before).order_by(datasets.c.number.desc()).limit(limit)
         with self._database.read() as connection:
             return connection.execute(query).all()
 
     def delete(self, dataset_id: str) -> bool:
         uses_it = or_(jobs.c.data_owner == dataset_id, jobs.c.predict_owner == dataset_id)
         with self._database.write() as connection:
-            if not connection.execute(delete(datasets).where(datasets.c.id == dataset_id)).rowcount:
+            if not connection.execute(
+                delete(datasets).where(datasets.c.id == dataset_id, datasets.c.account == self._account)
+            ).rowcount:
                 return False
             if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), uses_it).limit(1)):
                 raise InUseError("dataset_in_use", f"Job {job_id} still needs this dataset. Wait for it, or cancel it.")
-            self._tables.discard(connection, dataset_id)
+            connection.execute(delete(receipts).where(receipts.c.resource == dataset_id))
+            self._tables.discard(connection, [dataset_id])
             return True

@@ -4,7 +4,6 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import psutil
@@ -19,15 +18,16 @@ from posterity_worker.store.tables import DATA, PREDICT, Tables
 LEASE_SECONDS = 15.0
 MOST_ATTEMPTS = 3
 
-_CLAIM = (
+_NEXT = select(jobs.c.number).where(jobs.c.status == QUEUED).order_by(jobs.c.turn, jobs.c.is_long).limit(1)
+_NEXT_QUICK = _NEXT.where(~jobs.c.is_long, jobs.c.created_at <= bindparam("before"))
+_CLAIM, _CLAIM_QUICK = (
     update(jobs)
-    .where(jobs.c.id == bindparam("job"), jobs.c.status == QUEUED)
+    .where(jobs.c.number == query.with_for_update(skip_locked=True).correlate(None).scalar_subquery())
     .values(status=RUNNING, attempts=jobs.c.attempts + 1)
     .returning(jobs)
+    for query in (_NEXT, _NEXT_QUICK)
 )
 _HELD = update(jobs).where(jobs.c.id == bindparam("job"), jobs.c.lease_holder == bindparam("holder"))
-_QUEUED = select(jobs.c.id).where(jobs.c.status == QUEUED, jobs.c.created_at <= bindparam("before"))
-_OLDEST_QUEUED = _QUEUED.order_by(jobs.c.number).limit(bindparam("count"))
 
 
 class LeaseLostError(Exception):
@@ -39,17 +39,20 @@ class Leases:
         self._database = database
         self._tables = tables
 
-    def queued(self, count: int, for_seconds: float | None = None) -> Sequence[str]:
-        """The oldest first."""
-        before = 1e18 if for_seconds is None else time.time() - for_seconds
+    def has_queued(self) -> bool:
         with self._database.read() as connection:
-            return connection.scalars(_OLDEST_QUEUED, {"before": before, "count": count}).all()
+            return connection.scalar(_NEXT) is not None
 
-    def claim(self, job_id: str) -> Row[Any] | None:
+    def claim(self, quick_after: float | None = None) -> Row[Any] | None:
+        """The job whose turn it is; or the first of the quick ones that have waited this many seconds."""
         holder, now = f"{socket.gethostname()} {os.getpid()} {secrets.token_hex(4)}", time.time()
-        lease = {"job": job_id, "lease_holder": holder, "lease_expires_at": now + LEASE_SECONDS, "started_at": now}
+        lease = {"lease_holder": holder, "lease_expires_at": now + LEASE_SECONDS, "started_at": now}
+        quick = {} if quick_after is None else {"before": now - quick_after}
+        with self._database.read() as connection:  # an idle worker must not take the write lock
+            if connection.scalar(_NEXT_QUICK if quick else _NEXT, quick) is None:
+                return None
         with self._database.write() as connection:
-            return connection.execute(_CLAIM, lease).first()
+            return connection.execute(_CLAIM_QUICK if quick else _CLAIM, lease | quick).first()
 
     def renew(self, job: Row[Any], stage: str, progress: float) -> None:
         with self._database.write() as connection:
@@ -60,7 +63,7 @@ class Leases:
             _change(connection, job, lease_expires_at=time.time() + LEASE_SECONDS)
 
         outputs, content = encode({name: table.num_rows for name, table in tables.items()}), encode(result)
-        with self._tables.writing(job.id, tables, guard) as connection:
+        with self._tables.writing({(job.id, name): table for name, table in tables.items()}, guard) as connection:
             ended = {"status": SUCCEEDED, "progress": 1.0, "stage": None, "ended_at": time.time()}
             _change(connection, job, **ended, lease_holder=None, outputs=outputs, result=content)
 
@@ -74,6 +77,10 @@ class Leases:
         else:
             self._let_go(job, status=QUEUED, progress=0.0, attempts=job.attempts - (not trouble))
 
+    def defer(self, job: Row[Any]) -> None:
+        """It has proved long. It keeps its turn, and this attempt is not counted."""
+        self._let_go(job, status=QUEUED, progress=0.0, attempts=job.attempts - 1, is_long=True)
+
     def abandoned(self) -> list[Row[Any]]:
         """Running jobs whose lease has run out, or whose worker was on this host and is gone."""
         columns = jobs.c.id, jobs.c.attempts, jobs.c.lease_holder, jobs.c.lease_expires_at
@@ -84,7 +91,7 @@ class Leases:
     def _let_go(self, job: Row[Any], **values: Any) -> None:
         with self._database.write() as connection:
             _change(connection, job, **values, stage=None, lease_holder=None)
-            self._tables.discard(connection, job.id, keep=(DATA, PREDICT))
+            self._tables.discard(connection, [job.id], keep=(DATA, PREDICT))
 
 
 def _change(connection: Connection, job: Row[Any], **values: Any) -> None:

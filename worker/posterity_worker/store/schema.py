@@ -2,12 +2,13 @@
 
 import secrets
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, false
 
 metadata = MetaData()
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
 
 ID_PATTERN = "[0-9a-f]{24}"
+KEYLESS = ""  # the account of a service that has no keys; any other is the id of a key
 
 
 def new_id() -> str:
@@ -22,6 +23,7 @@ datasets = Table(
     Column("created_at", Double, nullable=False),
     Column("rows", BigInteger, nullable=False),
     Column("columns", LargeBinary, nullable=False),
+    Column("account", String, nullable=False, server_default=KEYLESS),
 )
 
 jobs = Table(
@@ -45,7 +47,53 @@ jobs = Table(
     Column("error", LargeBinary),
     Column("outputs", LargeBinary),  # the rows of each stored table
     Column("result", LargeBinary),  # without its tables
-    Index("jobs_by_status", "status", "number"),
+    Column("account", String, nullable=False, server_default=KEYLESS),
+    Column("turn", BigInteger, nullable=False, server_default="0"),  # queued jobs run in this order
+    Column("is_long", Boolean, nullable=False, server_default=false()),
+    Column("request_id", String),
+    Index("jobs_by_turn", "status", "turn", "is_long"),
+    Index("jobs_by_backlog", "status", "account", "turn"),
+    Index("jobs_by_account", "account", "number"),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    Column("job", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("value", String, nullable=False),
+    Index("labels_by_value", "name", "value"),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("job", String, primary_key=True),
+    Column("url", String, nullable=False),
+    Column("secret", String),  # until it is delivered or given up
+    Column("status", String, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("trouble", String),
+    Index("deliveries_by_due", "status", "due_at"),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("key", String, primary_key=True),  # a digest of the account and its Idempotency-Key
+    Column("digest", String, nullable=False),  # of the request
+    Column("resource", String, nullable=False, index=True),  # the id of what it made
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("name", String, nullable=False, unique=True),
+    Column("digest", String, unique=True),  # null once it is revoked
+    Column("reads_metrics", Boolean, nullable=False),
+    Column("created_at", Double, nullable=False),
 )
 
 chunks = Table(

@@ -1,12 +1,13 @@
 """Arrow tables in the store, as chunks small enough that writing one holds up nobody."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, exists, insert, select
+from sqlalchemy.exc import SQLAlchemyError
 
 from posterity_worker.store.database import Database
 from posterity_worker.store.schema import chunks, datasets, jobs
@@ -14,6 +15,8 @@ from posterity_worker.store.schema import chunks, datasets, jobs
 CHUNK_BYTES = 4_000_000
 DATA, PREDICT = "data", "predict"  # the names of input tables
 DRAWS = "draws"  # and of those that sampling kept
+
+Guard = Callable[[Connection], None]
 
 _INSERT = insert(chunks)
 _FROM_ROW = (
@@ -33,22 +36,34 @@ class Tables:
         self._database = database
 
     @contextmanager
-    def writing(
-        self, owner: str, tables: dict[str, pa.Table], guard: Callable[[Connection], None] = lambda connection: None
-    ) -> Iterator[Connection]:
-        """Writes the tables, and yields the last transaction, in which the caller publishes them.
+    def writing(self, tables: dict[tuple[str, str], pa.Table], guard: Guard | None = None) -> Iterator[Connection]:
+        """Writes each owner's table of each name, and yields the last transaction, in which the caller publishes them.
 
         `guard` runs in each earlier transaction, and may raise.
         """
+        try:
+            with self._writing(tables, guard) as connection:
+                yield connection
+        except Exception:
+            if guard is None:  # nothing else will come to own what was written; a full disk wants the room now
+                with suppress(SQLAlchemyError, OSError):
+                    self.discard_unpublished(0.0, list({owner for owner, _ in tables}))
+            raise
+
+    @contextmanager
+    def _writing(self, tables: dict[tuple[str, str], pa.Table], guard: Guard | None) -> Iterator[Connection]:
         pending: list[dict[str, Any]] = []
-        for name, table in tables.items():
+        size = 0
+        for (owner, name), table in tables.items():
             for first_row, piece in _split(table, 0):
                 content = _serialise(piece.replace_schema_metadata() if first_row else piece)
-                if pending and sum(len(chunk["content"]) for chunk in pending) + len(content) > CHUNK_BYTES:
+                if pending and size + len(content) > CHUNK_BYTES:
                     with self._database.write() as connection:
-                        guard(connection)
+                        if guard:
+                            guard(connection)
                         connection.execute(_INSERT, pending)
-                    pending = []
+                    pending, size = [], 0
+                size += len(content)
                 place = {"owner": owner, "name": name, "first_row": first_row, "rows": piece.num_rows}
                 pending.append({**place, "written_at": time.time(), "content": content})
         with self._database.write() as connection:
@@ -65,21 +80,22 @@ class Tables:
         table = pa.concat_tables(pa.ipc.open_stream(chunk.content).read_all() for chunk in found)
         return table.slice(start - found[0].first_row, stop - start)
 
-    def discard(self, connection: Connection, owner: str, keep: tuple[str, ...] = ()) -> None:
-        connection.execute(delete(chunks).where(chunks.c.owner == owner, chunks.c.name.not_in(keep)))
+    def discard(self, connection: Connection, owners: Sequence[str], keep: tuple[str, ...] = ()) -> None:
+        connection.execute(delete(chunks).where(chunks.c.owner.in_(owners), chunks.c.name.not_in(keep)))
 
-    def discard_unpublished(self, older_than: float) -> None:
-        """What an upload left behind when its process died."""
+    def discard_unpublished(self, older_than: float, among: list[str] | None = None) -> None:
+        """What an upload left behind when it failed, or its process died."""
         owners = select(chunks.c.owner).where(
-            chunks.c.owner.not_in(select(jobs.c.id)),
-            chunks.c.owner.not_in(select(datasets.c.id)),
-            chunks.c.written_at < time.time() - older_than,
+            ~exists().where(jobs.c.id == chunks.c.owner),
+            ~exists().where(datasets.c.id == chunks.c.owner),
+            chunks.c.written_at <= time.time() - older_than,
+            *([] if among is None else [chunks.c.owner.in_(among)]),
         )
         with self._database.read() as connection:
             abandoned = connection.scalars(owners.distinct()).all()
         for owner in abandoned:
             with self._database.write() as connection:
-                self.discard(connection, owner)
+                self.discard(connection, [owner])
 
 
 def _split(table: pa.Table, first_row: int) -> Iterator[tuple[int, pa.Table]]:
