@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo run test lint openapi bench accuracy calibration lock
+.PHONY: demo run test lint openapi bench load chaos accuracy calibration lock
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -12,7 +12,7 @@ run: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/posterity compile
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -27,6 +27,12 @@ openapi: .venv/installed
 bench: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/speed.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/workflow.py
+
+load: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/load.py
+
+chaos: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/chaos.py
 
 accuracy: .venv/installed-dev
 	$(BIN)/posterity compile

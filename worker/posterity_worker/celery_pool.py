@@ -43,8 +43,9 @@ class RedisSignals:
                 "socket_timeout": _SILENT_SECONDS,
                 "max_retries": 0,
             },
-            task_acks_late=True,  # with the next, a busy pool holds back no message from an idle one
-            worker_prefetch_multiplier=1,
+            worker_disable_prefetch=True,  # a busy pool holds back no message from an idle one
+            # No count of unacknowledged messages: an ack that Redis missed would stay in it, and block a worker.
+            worker_prefetch_multiplier=0,
             worker_redirect_stdouts=False,
             worker_enable_remote_control=False,
             worker_hijack_root_logger=False,

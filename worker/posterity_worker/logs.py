@@ -4,9 +4,11 @@ import contextvars
 import logging
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -26,13 +28,13 @@ def about(**ids: str | None) -> Iterator[dict[str, Any]]:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        is_own = record.name.startswith("posterity")
+        sees_no_data = record.name.startswith(("posterity", "celery", "kombu"))
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            # What a library fills in, or quotes, may have come from a request.
-            "message": record.getMessage() if is_own else str(record.msg).partition(":")[0],
+            # What another library fills in, or quotes, may have come from a request.
+            "message": record.getMessage() if sees_no_data else str(record.msg).partition(":")[0],
         }
         details = {
             name: value for name, value in ((_context.get() or {}) | getattr(record, "fields", {})).items() if value
@@ -50,10 +52,15 @@ class _Formatter(logging.Formatter):
         return orjson.dumps(entry | details, default=str).decode()
 
 
+def _warning_without_text(_: object, category: type[Warning], file: str, line: int, *__: object) -> str:
+    return f"{category.__name__} at line {line} of {Path(file).name}"
+
+
 def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
+    warnings.formatwarning = _warning_without_text  # type: ignore[assignment]
     for package in ("posterity_service", "posterity_worker"):
         logging.getLogger(package).setLevel(logging.INFO)
