@@ -1,0 +1,20 @@
+# Needs KEDA, and a Secret named posterity with POSTERITY_DATABASE_URL and POSTERITY_BROKER_URL: see docs/operations.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - migrate.yaml
+  - api.yaml
+  - worker.yaml
+  - scaling.yaml
+images:
+  - name: posterity
+    newName: posterity # where you pushed it
+    newTag: 0.1.0
+configMapGenerator:
+  - name: posterity
+    literals:
+      - POSTERITY_DRAIN_SECONDS=25
+      # The defaults follow the node's cores and memory, and not the container's limits.
+      - POSTERITY_WORKERS=1
+      - POSTERITY_THREADS=2
+      - POSTERITY_JOB_MEGABYTES=3072
