@@ -13,7 +13,7 @@ from posterity_engine.errors import InputError
 from posterity_engine.tables.delimited import read_delimited
 from posterity_engine.tables.files import read_file
 from posterity_engine.tables.inline import from_columns, from_rows
-from posterity_engine.tables.options import Options
+from posterity_engine.tables.options import DECIMALS, DELIMITERS, ENCODINGS, Options
 from posterity_engine.tables.parquet import read_parquet
 
 CLEAN = "y,n,name,ok\n1.5,3,Zoë,TRUE\n-2.25,,São Paulo,FALSE\n1000.5,7,Zoë,TRUE\n"
@@ -40,6 +40,8 @@ EXPECTED = {
         CLEAN.replace("\n", ",\n").encode(),
         ("\n" + CLEAN.replace("FALSE\n", "FALSE\n\n,,,\n") + "  \n").encode(),
         CLEAN.rstrip().encode(),
+        CLEAN.replace("-", "\N{MINUS SIGN}").encode(),
+        CLEAN.replace(",", ";").replace(".", ",").replace("-", "\N{MINUS SIGN}").encode(),
         f"Results 2026\n\n{CLEAN}".encode(),
         f"Results,,,\nExported 2026-01-05, by hand,,\n,,,\n{CLEAN}".encode(),
         (
@@ -63,6 +65,9 @@ def test_a_file_as_people_save_it_gives_the_clean_table(content):
         ("y\n1,5\n2,5\n", "unreadable_table", "`delimiter`"),
         ("y,x\n1,2\n3,4,5\n", "unreadable_table", "Line 3"),
         ('y,note\n1,a\n2,"b\n3,c\n4,d\n', "unreadable_table", "line 3"),
+        (CLEAN + "999.75,10,Total,\n", "ambiguous_footer", "`footer_rows`"),
+        ("year;y\n2024;1,5\n2025;2\nSumme:;3,5\n", "ambiguous_footer", "'Summe:'"),
+        (CLEAN + "Source: a survey\n", "unreadable_table", "`footer_rows`"),
         ("y,y\n1,2\n", "duplicate_column", "'y'"),
         ("y,x\n", "empty_table", "no rows"),
         ("", "empty_table", "no rows"),
@@ -85,6 +90,9 @@ def test_an_unclear_file_is_refused_with_the_cause(text, code, words):
         (b'y\n"1,200"\n950\n', {"decimal": "point"}, {"y": [1200, 950]}),
         (b"Years\nsite,2019\na,2\nb,4\n", {"header_row": 2}, {"site": ["a", "b"], "2019": [2, 4]}),
         ("name\nŁódź\n".encode("cp1250"), {"encoding": "cp1250"}, {"name": ["Łódź"]}),
+        (b"x,y\n1,2\n2,3\nTotal,5\n,\nA note\n\n", {"footer_rows": 2}, {"x": [1, 2], "y": [2, 3]}),
+        (b"f,y\na,2\nb,3\nTotal,5\n", {"footer_rows": 0}, {"f": ["a", "b", "Total"], "y": [2, 3, 5]}),
+        (b"f,y\nBP,2\nShell,3\nTotal,4\n", {}, {"f": ["BP", "Shell", "Total"], "y": [2, 3, 4]}),
         (b'"y"\t"x"\n"a"\t1\t2\n', {}, {"row_name": ["a"], "y": [1], "x": [2]}),
         (workbook([["a"], [1]], [["day"], [datetime.date(2026, 1, 5)]]), {"sheet": "Sheet 2"}, {"day": ["2026-01-05"]}),
     ],
@@ -167,6 +175,43 @@ def test_any_bytes_give_a_table_or_an_input_error(content):
         assert error.detail
 
 
+@pytest.mark.parametrize(
+    ("whole", "damaged"),
+    [
+        (b"\x25\x02\x18\x04name", b"\x25\x00\x18\x04name"),  # nullable no longer, at which pyarrow aborts
+        (b"\x18\x04name", b"\x18\x04n\xffme"),
+        ("Zoë".encode(), b"Zo\xff\xff"),
+    ],
+)
+def test_damaged_parquet_is_refused(whole, damaged):
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pa.table(EXPECTED), file, compression="none")
+    with pytest.raises(InputError, match="not valid Parquet"):
+        read_parquet(file.getvalue().replace(whole, damaged))
+
+
+@given(
+    st.sampled_from([CLEAN.encode(), CLEAN.replace(",", ";").encode(), CLEAN.encode("utf-16")]),
+    st.lists(st.tuples(st.integers(0, 2000), st.integers(0, 255)), max_size=3),
+    st.builds(
+        Options,
+        delimiter=st.none() | st.sampled_from(list(DELIMITERS)),
+        decimal=st.none() | st.sampled_from(list(DECIMALS)),
+        header_row=st.none() | st.integers(1, 6),
+        footer_rows=st.none() | st.integers(0, 6),
+        encoding=st.none() | st.sampled_from(ENCODINGS),
+    ),
+)
+def test_a_damaged_file_with_any_options_gives_a_table_or_an_input_error(content, damage, options):
+    content = bytearray(content)
+    for place, byte in damage:
+        content[place % len(content)] = byte
+    try:
+        assert read_file(bytes(content), options).to_pylist()
+    except InputError as error:
+        assert error.detail
+
+
 Y = [1.0, 2.5, 2.0, 4.0, 3.5, 6.0]
 
 
@@ -176,6 +221,8 @@ Y = [1.0, 2.5, 2.0, 4.0, 3.5, 6.0]
         ([1, 2, "n/a", 4, 5, 5], "not_a_number", "row 3"),
         (["1,200", "950", "1,350", "950", "1,200", "2,000"], "not_a_number", "'1,200'"),
         (["1.5", "2.5", "1.5", "3.5", "2.5", "1.5"], "not_a_number", "without quotes"),
+        (["1.5-", "2.5-", "3"] * 2, "not_a_number", "'1.5-'"),
+        (["\uff11\uff0e\uff15", "\uff12"] * 3, "not_a_number", "row 1"),
         ([1, 2, None, 4, 5, 6], "missing_value", "row 3"),
         ([3] * 6, "constant_covariate", "every fitted row"),
         (["a"] * 6, "single_level", "'a'"),

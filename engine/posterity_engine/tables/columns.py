@@ -14,7 +14,10 @@ from posterity_engine.errors import InputError, listed, quoted, row_name, sugges
 _NUMBER = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$"
 _RESPELLED = re.compile(r"(?!-?[1-9]\d*$)" + _NUMBER).match
 # Digits with the marks that spreadsheets add: thousands separators, decimal commas, currency, percent, brackets.
-_DRESSED_NUMBER = r"^[\s'(+\-\x{2212}\p{Sc}]*\d[\d.,' \x{a0}\x{202f}\x{2019}]*([eE][+-]?\d+)?[\s\x{a0}%)\p{Sc}]*$"
+_DRESSED_NUMBER = (
+    r"^[\s'(+\-\x{2212}\x{ff0d}\p{Sc}]*\p{Nd}[\p{Nd}.,' \x{a0}\x{202f}\x{2019}\x{ff0e}]*([eE][+-]?\d+)?"
+    r"[\s\x{a0}%)\-\p{Sc}]*$"
+)
 # Whole numbers written as text are taken for labels, unless there are more of them than this.
 _MOST_NUMBERED_LEVELS = 50
 

@@ -13,10 +13,12 @@ from posterity_engine import limits
 from posterity_engine.errors import InputError, quoted
 from posterity_engine.tables.cell_types import with_types
 from posterity_engine.tables.checks import check_names, check_shape
+from posterity_engine.tables.footer import check_no_totals, without_footer
 from posterity_engine.tables.heading import NULLS, Heading, find_heading
 from posterity_engine.tables.options import DECIMALS, Options
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_MINUS = "\N{MINUS SIGN}"
 ROW_NAMES = "row_name"
 
 
@@ -35,11 +37,14 @@ def read_delimited(content: bytes, options: Options | None = None) -> pa.Table:
 
 def read_text(text: str, options: Options | None = None) -> pa.Table:
     text, options = text.lstrip("\ufeff"), options or Options()
+    text = without_footer(text, options.footer_rows) if options.footer_rows else text
     delimiter, header = heading = find_heading(text, options)
     cells = _read_cells(text, heading)
     if '"' in text and any(pc.any(pc.match_substring(column, "\n")).as_py() for column in cells.columns):
         _check_quotes(text, heading)
     names, columns = list(header.cells), [_blank_to_null(column) for column in cells.columns]
+    if _MINUS in text:
+        columns = list(map(_with_plain_minus, columns))
     if not names[0] and _has_values(columns[0]):
         names[0] = ROW_NAMES  # R leaves the header of its row names empty
     kept = [(name, column) for name, column in zip(names, columns, strict=True) if name or _has_values(column)]
@@ -52,7 +57,10 @@ def read_text(text: str, options: Options | None = None) -> pa.Table:
     check_names(names)
     table = _without_empty_rows(pa.table(dict(kept)), cells)
     check_shape(table.num_rows, table.num_columns)
-    return with_types(table, delimiter, DECIMALS.get(options.decimal or ""))
+    table = with_types(table, delimiter, DECIMALS.get(options.decimal or ""))
+    if options.footer_rows is None:
+        check_no_totals(table)
+    return table
 
 
 def _read_cells(text: str, heading: Heading) -> pa.Table:
@@ -106,7 +114,7 @@ def _ragged_line(text: str, heading: Heading) -> str | None:
     return row and (
         f"Line {above + reader.line_num} has {len(row)} cells, but the header in line {header.number} has "
         f"{len(header.cells)}: {quoted(delimiter.join(row))}. Quote any cell that holds the separator, and remove any "
-        "note below the table. Or set `delimiter` or `header_row`."
+        "note below the table. Or set `delimiter`, `header_row` or `footer_rows`."
     )
 
 
@@ -114,6 +122,12 @@ def _blank_to_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
     trimmed = pc.utf8_trim_whitespace(column)
     missing = pc.is_in(trimmed, pa.array(NULLS))
     return pc.if_else(missing, None, trimmed) if pc.any(missing).as_py() else trimmed
+
+
+def _with_plain_minus(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Typeset tables and Nordic locales write a true minus sign. A column of labels keeps its spelling."""
+    is_numeric = pc.all(pc.match_substring_regex(column, rf"^[\d.,'eE+\-{_MINUS}\pZ]+$")).as_py()
+    return pc.replace_substring(column, _MINUS, "-") if is_numeric else column
 
 
 def _has_values(column: pa.ChunkedArray) -> bool:

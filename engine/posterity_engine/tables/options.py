@@ -24,5 +24,6 @@ class Options:
     delimiter: str | None = None
     decimal: str | None = None
     header_row: int | None = None
+    footer_rows: int | None = None
     sheet: str | None = None
     encoding: str | None = None

@@ -1,5 +1,9 @@
 """Parquet files."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -15,21 +19,25 @@ def read_parquet(content: bytes) -> pa.Table:
         about = file.metadata
         check_shape(about.num_rows, about.num_columns)
         check_names(file.schema_arrow.names)
-        chunks = [about.row_group(k).column(j) for k in range(about.num_row_groups) for j in range(about.num_columns)]
-        widths = [max(8, file.schema.column(j).length) for j in range(about.num_columns)] * about.num_row_groups
-        _check_size(
-            sum(
-                max(each.total_uncompressed_size, width * each.num_values)
-                for each, width in zip(chunks, widths, strict=True)
-            )
-        )
+        _check_size(_stated_bytes(content))
         # A long text that many rows share is small until each has its own copy.
-        texts = [chunk.path_in_schema for chunk in chunks[: about.num_columns] if chunk.physical_type == "BYTE_ARRAY"]
+        texts = [column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"]
         table = pyarrow.parquet.ParquetFile(pa.BufferReader(content), read_dictionary=texts).read()
+        table.validate(full=True)  # text that is not UTF-8 would fail only when a model used it
+        check_shape(table.num_rows, table.num_columns)
         _check_size(sum(map(_spelt_out_bytes, table.columns)))
         return pa.Table.from_arrays([_plain(column) for column in table.columns], table.column_names)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError("unreadable_table", f"The file is not valid Parquet: {error}"[:300]) from error
+
+
+def _stated_bytes(content: bytes) -> int:
+    footer = content[-8 - int.from_bytes(content[-8:-4], "little") :]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("parquet_size.py"))]
+    done = subprocess.run(command, input=footer, capture_output=True, check=False)
+    if done.returncode:
+        raise InputError("unreadable_table", "The file is not valid Parquet: its columns' metadata is damaged.")
+    return int(done.stdout)
 
 
 def _check_size(size: int) -> None:

@@ -260,6 +260,9 @@ class UploadQuerySchema(Schema):
     header_row = fields.Integer(
         validate=validate.Range(1, 10_000), metadata=about("The line that names the columns, from 1.")
     )
+    footer_rows = fields.Integer(
+        validate=validate.Range(0, 10_000), metadata=about("How many last lines to leave out, such as totals or notes.")
+    )
     sheet = fields.String(validate=LABEL_VALUE, metadata=about("Of a workbook, by name."))
     encoding = fields.String(validate=Choice(ENCODINGS))
 
