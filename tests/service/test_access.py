@@ -1,10 +1,13 @@
 """Keys, what each may see, and the limits on each."""
 
 import json
+import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+import yaml
 
 from servers import SMALL, Api, command, eventually, free_port, serving
 
@@ -75,6 +78,43 @@ def test_a_key_sees_and_changes_only_its_own(service):
         each.call("POST", "/v1/jobs", SMALL, Idempotency_Key="1", Prefer="wait=60").json["id"] for each in (ann, bob)
     ]
     assert len(set(same_key)) == 2
+
+
+def test_every_route_answers_another_keys_id_as_one_that_never_was(service):
+    ann, bob, wait = service.ann, service.bob, {"Prefer": "wait=60"}
+    dataset, job, own = ann.call("POST", "/v1/datasets", SMALL["data"]).json["id"], ann.run(SMALL), bob.run(SMALL)
+    split = {"formula": "y ~ 1", "by": "x", "data": {"columns": {"x": [1, 1], "y": [2, 3]}}}
+    batch = ann.call("POST", "/v1/batches", SMALL | split, **wait).json["id"]
+    assert ann.get(f"/v1/jobs/{job['id']}/draws?draws=1").status == 200  # so that the fit is held open
+    needed = {"quantities": {"quantities": {"a": "x"}}, "contrasts": {"of": "x"}, "cross_validation": {"by": "x"}}
+    paths = yaml.safe_load((Path(__file__).parents[2] / "openapi.yaml").read_text())["paths"]
+
+    def calls(job_id, dataset_id, batch_id):
+        for path in (each for each in paths if "_id}" in each):
+            address = path.format(job_id=job_id, dataset_id=dataset_id, batch_id=batch_id, table="a")
+            for method in sorted(paths[path].keys() - {"parameters"}):
+                body = needed.get(path.rpartition("/")[2], {}) if method == "post" else None
+                yield method.upper(), address + "?name=a" * path.endswith("effects"), body
+        data, mine = {"data": {"dataset": dataset_id}}, f"/v1/jobs/{own['id']}"
+        for change in (data, {"predict": data}, {"priors_from": {"job": job_id}}):
+            for path, base in (("/v1/jobs", SMALL), ("/v1/batches", SMALL | split), (f"{mine}/update", {})):
+                yield "POST", path, base | change
+        for step in ("predictions", "quantities", "contrasts", "exceedance", "totals", "replicates"):
+            yield "POST", f"{mine}/{step}", needed.get(step, {}) | data
+        yield "POST", "/v1/explorations", data
+        yield "POST", "/v1/predictions", {"jobs": [own["id"]]} | data
+        yield "POST", "/v1/predictions", {"jobs": [own["id"], job_id], "data": SMALL["data"]}
+        yield "POST", "/v1/comparisons", {"jobs": [own["id"], job_id]}
+
+    for real, absent in zip(calls(job["id"], dataset, batch), calls(*["0" * 24] * 3), strict=True):
+        answers = [bob.call(*each).json for each in (real, absent)]
+        assert answers[0]["code"] in ("not_found", "unknown_job", "unknown_dataset"), real
+        assert re.sub("[0-9a-f]{24}", "0" * 24, str(answers[0])) == str(answers[1])
+    assert bob.get(f"/v1/jobs?label=batch:{batch}").json["jobs"] == []
+    followed = bob.get(ann.get("/v1/jobs?limit=1").json["next"]).json["jobs"]
+    assert [each["id"] for each in followed] == [own["id"]]
+    assert ann.job(job["id"]) == job
+    assert [ann.get(f"/v1/{path}").status for path in (f"datasets/{dataset}", f"batches/{batch}")] == [200, 200]
 
 
 def test_a_key_is_rotated_and_revoked_at_once(service, directory):

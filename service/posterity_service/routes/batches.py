@@ -101,10 +101,8 @@ def _split(table: pa.Table, source: str, by: str, fields: dict[str, Any]) -> dic
             raise InputError(
                 "invalid_request", f"The level {quoted(level)} is to be a label. {error}", field="by"
             ) from None
-    ordered, ends = (
-        table.drop_columns(by).take(np.argsort(codes, kind="stable")),
-        np.cumsum(np.bincount(codes)).tolist(),
-    )
+    rest = table.drop_columns(by) if table.num_columns > 1 else table  # with no column, it would lose its rows
+    ordered, ends = rest.take(np.argsort(codes, kind="stable")), np.cumsum(np.bincount(codes)).tolist()
     return {level: ordered[start:stop] for level, start, stop in zip(levels, [0, *ends], ends, strict=False)}
 
 

@@ -28,14 +28,14 @@ class Switch(fields.Boolean):
 class Container(fields.Raw):
     """An object or a list whose contents the engine checks."""
 
-    def __init__(self, kind: type[dict] | type[list], description: str, contents: dict[str, Any]) -> None:
+    def __init__(self, kind: type[dict] | type[list], description: str, contents: dict[str, Any], **more: Any) -> None:
         shape = (
             {"type": "object", "additionalProperties": contents}
             if kind is dict
             else {"type": "array", "items": contents}
         )
         super().__init__(
-            metadata=about(description, **shape), error_messages={"invalid": f"Must be an {shape['type']}."}
+            metadata=about(description, **shape), error_messages={"invalid": f"Must be an {shape['type']}."}, **more
         )
         self._kind = kind
 

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import orjson
 from marshmallow import Schema, ValidationError, fields, validate, validates_schema
 
 from posterity_engine import limits
@@ -61,6 +62,14 @@ def count(low: int, high: int, description: str) -> fields.Integer:
 def check_level(level: Any) -> None:
     if isinstance(level, list | dict):
         raise ValidationError("A level must be a number, text, true or false.")
+
+
+def _check_storable(graphs: dict[str, Any]) -> None:
+    """One that the formula does not name is stored unchecked, and orjson reads deeper JSON than it writes."""
+    try:
+        orjson.dumps({"graphs": graphs})
+    except orjson.JSONEncodeError:
+        raise ValidationError("It is nested too deeply to be graphs.") from None
 
 
 def job_id(description: str, required: bool = False) -> fields.String:
@@ -189,7 +198,7 @@ class FitRequestSchema(JobRequestSchema):
     se = fields.String(metadata=about("The column of known residual sds, for the gaussian family."))
     censored = fields.String(metadata=about("The column that is 1 where the response is right-censored, else 0."))
     event = fields.String(metadata=about("In place of `censored`: the column that is 1 where it is observed."))
-    graphs = Container(dict, "Name to an undirected graph, for besag() and bym2().", _GRAPH)
+    graphs = Container(dict, "Name to an undirected graph, for besag() and bym2().", _GRAPH, validate=_check_storable)
     weights = fields.String(metadata=about("The column of frequency weights."))
     missing = fields.String(
         validate=Choice(["error", "drop"]),
