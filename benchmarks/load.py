@@ -79,17 +79,23 @@ def throughput() -> None:
         print(f"| small fits a second, Celery and PostgreSQL | {fits_a_second(api, small_regression()):.0f} |")
 
 
+def seconds_a_fit(service: contextlib.AbstractContextManager[Api], table: str, jobs: int = 12) -> float:
+    with service as api, ThreadPoolExecutor(4) as clients:
+        request = {"data": {"dataset": api.upload(table)}, "formula": "y ~ .", "family": "negative_binomial"}
+        list(clients.map(run, [api] * 2, [request] * 2))
+        return seconds(lambda: list(clients.map(run, [api] * jobs, [request] * jobs)), 1) / jobs
+
+
 def scaling() -> None:
-    table, jobs = as_csv(simulate("negative_binomial", 200_000, 10)), 12
-
-    def seconds_a_fit(pools: int) -> float:
-        with distributed(pools) as api, ThreadPoolExecutor(4) as clients:
-            request = {"data": {"dataset": api.upload(table)}, "formula": "y ~ .", "family": "negative_binomial"}
-            list(clients.map(run, [api] * 2, [request] * 2))
-            return seconds(lambda: list(clients.map(run, [api] * jobs, [request] * jobs)), 1) / jobs
-
-    one, two = seconds_a_fit(1), seconds_a_fit(2)
-    print(f"| two one-thread workers against one, on fits of {one:.1f} s | {one / two:.2f} times |")
+    services = {
+        "`posterity serve`": lambda count: local(workers=count, threads=1),
+        "Celery and PostgreSQL": distributed,
+    }
+    for rows, slopes in ((10_000, 120), (200_000, 10)):
+        table = as_csv(simulate("negative_binomial", rows, slopes))
+        for name, start in services.items():
+            one, two = (seconds_a_fit(start(count), table) for count in (1, 2))
+            print(f"| two workers against one, {name}, {rows:,} by {slopes} ({one:.1f} s) | {one / two:.2f} times |")
 
 
 def megabytes(api: Api) -> float:

@@ -77,7 +77,7 @@ def worker(**options: Any) -> None:
 @main.command()
 @with_settings(*STORE_SETTINGS)
 def migrate(**options: Any) -> None:
-    """Bring the store up to this version. Every other command does so too."""
+    """Bring the store up to this version. `serve`, `worker` and `keys` do so too."""
     open_store(Settings(**options))
 
 

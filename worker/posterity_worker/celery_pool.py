@@ -56,10 +56,16 @@ class RedisSignals:
         self._resting_until = 0.0
 
     def jobs_queued(self, count: int) -> None:
-        self._send(lambda: [self.app.send_task(_TASK, ignore_result=True) for _ in range(min(count, MOST_HINTS))])
+        self._send(lambda: self._wake(min(count, MOST_HINTS)))
 
     def remind(self) -> None:
-        self._send(lambda: self.jobs_queued(0 if self._redis.llen(_QUEUE) else _REMINDERS))
+        self.jobs_queued(_REMINDERS)
+
+    def _wake(self, count: int) -> None:
+        """Hints that nobody has taken mean that every worker is busy, and a busy one looks for itself."""
+        if self._redis.llen(_QUEUE) < _REMINDERS:
+            for _ in range(count):
+                self.app.send_task(_TASK, ignore_result=True)
 
     def job_ended(self, job_id: str) -> None:
         self._send(lambda: self._redis.publish(_ENDINGS, job_id))

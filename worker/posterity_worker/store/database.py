@@ -68,6 +68,8 @@ class Database:
             )
         # Each read is one statement, and a transaction around it would cost PostgreSQL two more round trips.
         self._reader = self.engine if self._write_lock else self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        if self._write_lock is None:
+            event.listen(self._reader, "before_cursor_execute", _ask_for_binary)
 
     def read(self) -> Connection:
         return self._reader.connect()
@@ -94,6 +96,11 @@ class Database:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             config.attributes["connection"] = connection
             alembic.command.upgrade(config, "head")
+
+
+def _ask_for_binary(connection: Connection, cursor: Any, *_: object) -> None:
+    """PostgreSQL would otherwise send each table as hexadecimal text."""
+    cursor.format = type(cursor.format).BINARY
 
 
 def _configure_sqlite(connection: Any, record: Any) -> None:

@@ -8,6 +8,8 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    if op.get_context().dialect.name == "postgresql":  # trying to compress floats is slow, and gains little
+        op.execute("ALTER TABLE chunks ALTER COLUMN content SET STORAGE EXTERNAL")
     for table in ("datasets", "jobs"):
         op.add_column(table, Column("account", String, nullable=False, server_default=""))
     op.add_column("jobs", Column("turn", BigInteger, nullable=False, server_default="0"))
