@@ -163,7 +163,7 @@ def test_quick_jobs_pass_long_ones_and_one_that_proves_long_waits_its_turn(api):
     endless = [api.start_slow_job(api.endless_request()) for _ in range(2)]
     # Nothing shows that this will be slow: the check fails, and it samples.
     zeros = {"data": {"columns": {"x": [1, 2, 3, 4, 5, 6], "y": [0, 0, 0, 0, 0, 0]}}, "method": "auto"}
-    surprise = api.start_slow_job(api.endless_request() | zeros)
+    surprise = api.start_slow_job(SMALL | zeros | {"mcmc": {"draws": 10**4, "thin": 100}})
     assert api.run(SMALL)["status"] == "succeeded"
     assert [api.job(job_id)["status"] for job_id in (*endless, surprise)] == ["running", "running", "queued"]
     api.call("POST", f"/v1/jobs/{endless[0]}/cancel")

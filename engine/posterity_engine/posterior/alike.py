@@ -91,7 +91,7 @@ class Alike:
             """Of a predictor with this sd, as part of a quantity with that one. exp() of a wide one feels its tail."""
             share, care = (
                 variance / np.square(within),
-                1 + 8 * np.square(np.minimum(sd * bend, 1)) * self._is_exponential,
+                1 + 24 * np.square(np.minimum(sd * bend, 1)) * self._is_exponential,
             )
             tails = [care * skew * share**1.5 / _SKEW, care * np.arcsinh(kurtosis * share**2) / _KURTOSIS]
             tails += [care * (drawn_sd + averaged_sd * (sd is new_sd)) / np.square(within) / _KURTOSIS]

@@ -66,10 +66,9 @@ class Database:
             self.engine = create_engine(
                 url, hide_parameters=True, pool_pre_ping=True, connect_args=arguments, **pooling
             )
+            event.listen(self.engine, "before_cursor_execute", _ask_for_binary)
         # Each read is one statement, and a transaction around it would cost PostgreSQL two more round trips.
         self._reader = self.engine if self._write_lock else self.engine.execution_options(isolation_level="AUTOCOMMIT")
-        if self._write_lock is None:
-            event.listen(self._reader, "before_cursor_execute", _ask_for_binary)
 
     def read(self) -> Connection:
         return self._reader.connect()
@@ -98,9 +97,10 @@ class Database:
             alembic.command.upgrade(config, "head")
 
 
-def _ask_for_binary(connection: Connection, cursor: Any, *_: object) -> None:
-    """PostgreSQL would otherwise send each table as hexadecimal text."""
-    cursor.format = type(cursor.format).BINARY
+def _ask_for_binary(connection: Connection, cursor: Any, statement: str, values: Any, context: Any, many: bool) -> None:
+    """For statements with the option `is_bulky`, whose bytes PostgreSQL would send as hexadecimal text."""
+    if context.execution_options.get("is_bulky"):
+        cursor.format = type(cursor.format).BINARY
 
 
 def _configure_sqlite(connection: Any, record: Any) -> None:

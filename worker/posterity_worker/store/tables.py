@@ -24,6 +24,7 @@ _FROM_ROW = (
     .where(chunks.c.owner == bindparam("owner"), chunks.c.name == bindparam("name"))
     .where(chunks.c.first_row + chunks.c.rows > bindparam("start"), chunks.c.first_row < bindparam("stop"))
     .order_by(chunks.c.first_row)
+    .execution_options(is_bulky=True)
 )
 
 
