@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import celery
 import celery.signals
@@ -63,7 +63,7 @@ class RedisSignals:
 
     def _wake(self, count: int) -> None:
         """Hints that nobody has taken mean that every worker is busy, and a busy one looks for itself."""
-        if self._redis.llen(_QUEUE) < _REMINDERS:
+        if cast(int, self._redis.llen(_QUEUE)) < _REMINDERS:
             for _ in range(count):
                 self.app.send_task(_TASK, ignore_result=True)
 
